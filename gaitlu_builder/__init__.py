@@ -1,0 +1,1 @@
+"""Build gait datasets from walking videos, then train and score models on them."""

@@ -1,0 +1,3 @@
+from gaitlu.cli import main
+
+main(prog_name="gaitlu")

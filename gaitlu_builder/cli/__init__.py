@@ -1,0 +1,52 @@
+"""The command line. Command modules import heavy libraries inside their functions, so `--help` is instant."""
+
+import importlib
+from typing import Any
+
+import click
+
+from gaitlu.pipeline.errors import GaitluError, SettingsError
+
+# Each command is the `command` of the module named here.
+COMMANDS = {
+    "demo": "demo",
+    "build": "build",
+    "import": "import_",
+    "export": "export",
+    "info": "info",
+    "report": "report",
+    "verify": "verify",
+    "forget": "forget",
+    "seal": "seal",
+    "tag": "tag",
+    "train": "train",
+    "embed": "embed",
+    "eval": "eval",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"gaitlu.cli.{COMMANDS[cmd_name]}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on `gaitlu ... | head`
+        except (GaitluError, OSError) as error:
+            failure = click.ClickException(str(error))
+            failure.exit_code = 2 if isinstance(error, SettingsError) else 1
+            raise failure from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="gaitlu")
+def main() -> None:
+    """Build gait datasets from walking videos, then train and score GaitSSB and GOFN on them."""

@@ -1,0 +1,1 @@
+"""Shards in, models and scores out."""

@@ -1,0 +1,172 @@
+"""Video sites, pages, playlists and searches, through yt-dlp."""
+
+import errno
+import itertools
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gaitlu.pipeline.errors import VideoError
+from gaitlu.sources.extractors import import_yt_dlp
+from gaitlu.sources.links import Link, is_link, redact
+from gaitlu.sources.source import Source, make_key, parse_source
+from gaitlu.sources.transfer import FetchSettings, Meter, PassingError, Progress, causes, network_error, status_error
+
+Info = dict[str, Any]  # yt-dlp's description of a video, a playlist, or a reference to either
+_REFERENCES = ("url", "url_transparent")
+_MAX_REFERENCES = 5
+_MAX_NESTING = 2  # a channel holds tabs, which hold videos
+# Its messages quote links whole. The one that matters comes back in the exception.
+_SILENT = logging.Logger("yt-dlp", logging.CRITICAL)
+
+
+def list_videos(source: Source, settings: FetchSettings) -> list[Source]:
+    """What a link stands for: itself, or up to one more than `max_playlist_videos` entries."""
+    with _session(source, settings) as session:
+        info = _describe(session, source.location)
+        if "entries" not in info:
+            is_file = info.get("direct") and not info.get("formats", [{}])[0].get("manifest_url")
+            return [replace(source, kind="http") if is_file else source]
+        entries = _entries(session, source, info)
+        return [member for member, _ in itertools.islice(entries, settings.max_playlist_videos + 1)]
+
+
+def find_entry(source: Source, settings: FetchSettings) -> tuple[Source, Info]:
+    """List an embedded source's page again, for an address that could not be kept."""
+    with _session(source, settings) as session:
+        page = parse_source(source.location)
+        entries = _entries(session, page, _describe(session, source.location))
+        # New entries push the old ones down, so look further than the first listing did.
+        for member, info in itertools.islice(entries, 2 * settings.max_playlist_videos):
+            if member.key == source.key:
+                return member, info
+    raise VideoError("the video is no longer in its page or playlist")
+
+
+def download_video(
+    source: Source, folder: Path, settings: FetchSettings, progress: Progress, info: Info | None = None
+) -> Path:
+    meter = Meter(settings, progress)
+
+    def count(status: Info) -> None:
+        meter.expect(status.get("total_bytes"))
+        meter.add(max(0, (status.get("downloaded_bytes") or 0) - meter.bytes))
+
+    def refuse_live(video: Info, incomplete: bool = False) -> None:
+        if video.get("is_live") or video.get("live_status") in ("is_live", "is_upcoming"):
+            raise VideoError("it is a live stream, and only recorded videos are built")
+
+    options = {
+        "paths": {"home": str(folder)},
+        "outtmpl": "video.%(ext)s",
+        "progress_hooks": [count],
+        "match_filter": refuse_live,
+    }
+    with _session(source, settings, **options) as session:
+        info = info or _describe(session, source.location)
+        if "entries" in info:
+            entries = list(itertools.islice(_entries(session, source, info), 2))
+            if len(entries) != 1:
+                raise VideoError("it is a playlist, not one video: list its link by itself")
+            info = entries[0][1]
+        downloads = session.process_ie_result(dict(info), download=True).get("requested_downloads") or [{}]
+    if not Path(downloads[0].get("filepath") or folder).is_file():
+        raise VideoError("the site gave no video")
+    return Path(downloads[0]["filepath"])
+
+
+def _describe(session: Any, link: str, extractor: str | None = None) -> Info:
+    """Follow plain references to a video or a playlist, whose entries are not yet fetched."""
+    for _ in range(_MAX_REFERENCES):
+        info: Info = session.extract_info(link, download=False, process=False, ie_key=extractor) or {}
+        if info.get("_type") != "url":
+            return info
+        link, extractor = info["url"], info.get("ie_key")
+    raise VideoError("the link redirects without end")
+
+
+def _entries(session: Any, parent: Source, playlist: Info, depth: int = 0) -> Iterator[tuple[Source, Info]]:
+    utils = import_yt_dlp().utils
+    for position, entry in utils.PlaylistEntries(session, {"entries": []} | playlist)[:]:
+        if not entry:
+            continue
+        is_reference = entry.get("_type") in _REFERENCES
+        if is_reference and entry.get("ie_key") == "YoutubeTab" and depth < _MAX_NESTING:
+            entry, is_reference = _describe(session, entry["url"], "YoutubeTab"), False
+        if "entries" in entry:
+            if depth < _MAX_NESTING:
+                yield from _entries(session, parent, entry, depth + 1)
+            continue
+        address = utils.unsmuggle_url(entry.get("url") or (entry.get("formats") or [{}])[0].get("url") or "")[0]
+        # Only web links count: a stranger's playlist must not name our files or our storage.
+        link = Link(address) if is_link(address) else None
+        if link and not link.is_web:
+            continue
+        if link and is_reference:
+            yield parse_source(address), entry
+            continue
+        identity = link.identity if link and link.names_a_video else f"{parent.key}:{entry.get('id') or position}"
+        name = link.name if link and link.names_a_video else f"{parent.name} (video {position})"
+        inherited = {field: playlist.get(field) for field in ("extractor", "extractor_key", "webpage_url")}
+        yield Source("site", parent.location, name, make_key(identity), embedded=True), inherited | entry
+
+
+@contextmanager
+def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterator[Any]:
+    """yt-dlp's Python interface reads no configuration file and no browser's cookies."""
+    yt_dlp = import_yt_dlp()
+    defaults = {
+        "logger": _SILENT,
+        "color": "never",
+        "noprogress": True,
+        "noplaylist": True,
+        "cachedir": False,
+        "remote_components": [],
+        "geo_bypass": False,  # by default it forges a header to get past regional refusals
+        "socket_timeout": settings.timeout_s,
+        "retries": 0,  # ours honour Retry-After; a later attempt resumes the partial file
+        "extractor_retries": 0,
+        "fragment_retries": settings.attempts - 1,
+        "retry_sleep_functions": {"fragment": lambda n: min(2.0**n, settings.max_wait_s)},
+        "skip_unavailable_fragments": False,
+        # One stream, so nothing needs merging. At equal size: no sound, and the codec that decodes fastest.
+        "format": "bv*",
+        "format_sort": [f"res:{settings.max_height_px}", "+hasaud", "hdr:sdr", "vcodec:h264"],
+        "external_downloader": {"default": "native"},
+        "ffmpeg_location": os.devnull,
+        "fixup": "never",
+        "updatetime": False,
+    }
+    try:
+        with yt_dlp.YoutubeDL(defaults | options) as session:
+            yield session
+    except (yt_dlp.utils.YoutubeDLError, ValueError) as error:
+        raise _explain(error, source, settings) from None
+
+
+def _explain(error: Exception, source: Source, settings: FetchSettings) -> Exception:
+    yt_dlp = import_yt_dlp()
+    for cause in causes(error):
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            return cause
+        if isinstance(cause, yt_dlp.networking.exceptions.HTTPError):
+            return status_error(cause.status, cause.response.headers)
+        if isinstance(cause, yt_dlp.utils.UnsupportedError):
+            return VideoError("the link leads to an HTML page or a file in which yt-dlp finds no video")
+    if fault := network_error(error, settings):
+        return fault
+    message = redact(str(error), source.location)
+    message = re.sub(r"^ERROR:\s*(\[[^]]*\]\s*(\S+: )?)?|; please report this issue.*", "", message, flags=re.DOTALL)
+    if "Requested format is not available" in message:
+        return VideoError("the site offers no video stream for it")
+    if "Did not get any data blocks" in message or "downloaded file is empty" in message:
+        return VideoError("the file is empty")
+    # A failed download comes as text alone.
+    if status := re.search(r"HTTP Error (\d{3})", message):
+        return status_error(int(status[1]), {})
+    return PassingError(message) if "Got error" in message else VideoError(message)

@@ -1,0 +1,98 @@
+"""One input of a build: a file, a link, or something that stands for several videos."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from gaitlu.sources import extractors
+from gaitlu.sources.links import HIDDEN, Link, is_link
+
+Kind = Literal["file", "http", "storage", "site"]
+LABELS = ("subject", "condition", "view")
+_SEARCH = re.compile(r"(?P<site>[a-z]+search(date)?)(\d+|all)?:.+", re.DOTALL)
+_BARE_ADDRESS = re.compile(r"(www\.[\w.-]+|(m\.)?youtube\.com|youtu\.be|vimeo\.com)/", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Kind
+    location: str = field(repr=False)  # may hold credentials: never print or store it
+    name: str  # safe to print and to store
+    key: str  # the same for every spelling of this source
+    subject: str | None = None
+    condition: str | None = None
+    view: str | None = None
+    origin: str = field(default="", compare=False)  # where it was listed: "urls.txt, line 3"
+    embedded: bool = False  # `location` is a page or playlist, and the video is its entry with this key
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.origin})" if HIDDEN in self.name and self.origin else self.name
+
+    @property
+    def host(self) -> str | None:
+        """Who to be polite to. A user's own disk and object storage need no limit."""
+        if self.kind in ("file", "storage"):
+            return None
+        return Link(self.location).host.removeprefix("www.") if is_link(self.location) else "search"
+
+    @property
+    def labels(self) -> dict[str, str | None]:
+        return {label: getattr(self, label) for label in LABELS}
+
+    def adopt(self, member: "Source") -> "Source":
+        """A video of this folder or playlist, with its labels."""
+        return replace(member, subject=self.subject, condition=self.condition, view=self.view, origin=self.origin)
+
+
+@dataclass
+class Listing:
+    sources: list[Source] = field(default_factory=list)
+    failures: list[tuple[Source, str]] = field(default_factory=list)  # inputs that could not be listed, and why
+    notes: list[str] = field(default_factory=list)
+
+
+def make_key(identity: str) -> str:
+    return hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+def parse_source(text: str, folder: Path = Path()) -> Source:
+    """Classify a path, link or search without using the network. A relative path starts at `folder`."""
+    if text.lower().startswith("file://"):
+        return file_source(find_path(url2pathname(urlsplit(text).path), folder))
+    if is_link(text):
+        return _link_source(text)
+    path = find_path(text, folder)
+    if _SEARCH.fullmatch(text) and not os.path.lexists(path):
+        return Source("site", text, text, make_key(text))
+    if _BARE_ADDRESS.match(text) and not os.path.lexists(folder / text.partition("/")[0]):
+        return _link_source(f"https://{text}")
+    return file_source(path)
+
+
+def file_source(path: Path) -> Source:
+    location = os.path.realpath(path)
+    name = os.fsencode(location).decode(errors="replace")  # a file's name need not be valid UTF-8
+    return Source("file", location, name, make_key(f"file:{location}"))
+
+
+def find_path(text: str, folder: Path) -> Path:
+    """The path as typed or, if only that exists, as Windows or macOS would have spelled it."""
+    slashed = text.replace("\\", "/")
+    spellings = (text, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
+    paths = [folder / os.path.expanduser(spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH111 (never raises)
+    return next(filter(os.path.lexists, paths), paths[0])
+
+
+def _link_source(text: str) -> Source:
+    link = Link(text)
+    if not link.is_web:
+        return Source("storage", text, link.name, make_key(link.identity))
+    if link.names_a_video:
+        return Source("http", text, link.name, make_key(link.identity))
+    return Source("site", text, link.name, make_key(extractors.video_id(text) or link.identity))

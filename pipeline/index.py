@@ -49,6 +49,12 @@ def index_table(rows: Iterable[Mapping[str, Any]] = ()) -> pa.Table:
     return pa.Table.from_pylist(list(rows), schema=INDEX_SCHEMA)
 
 
+def text_column(index: pa.Table, name: str) -> np.ndarray:
+    """A column of labels as a NumPy text array, with "" for a missing one."""
+    encoded = index[name].fill_null("").combine_chunks().dictionary_encode()
+    return np.array(encoded.dictionary.to_pylist(), str)[encoded.indices.to_numpy()]
+
+
 def write_index(store: Store, index: pa.Table) -> None:
     """Rows are sorted by shard, whose names are hashes, so the file does not show the order of arrival."""
     ordered = index.sort_by([("shard", "ascending"), ("start", "ascending")])

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+import os
 import struct
 import zipfile
 from collections import defaultdict
@@ -42,10 +43,15 @@ class ShardWriter:
             self._flush(layout)
 
     def finish(self) -> list[dict[str, Any]]:
-        """Write what is left, and return the index rows of everything added."""
+        """Write what is left, and return the index rows of everything added and not yet taken."""
         for layout in list(self._waiting):
             self._flush(layout)
         return self._rows
+
+    def take_rows(self) -> list[dict[str, Any]]:
+        """Hand over the rows of the shards written so far. A million of them are better kept as Arrow tables."""
+        rows, self._rows = self._rows, []
+        return rows
 
     def _flush(self, layout: tuple[int, bool, bool]) -> None:
         # Ids are random, so this order says nothing about when a walker passed.
@@ -84,6 +90,7 @@ class Member:
     offset: int
     dtype: np.dtype
     shape: tuple[int, ...]
+    fortran_order: bool = False  # never in a shard
 
     def read(self, file: io.FileIO, start: int, count: int) -> np.ndarray:
         """`count` entries along the first axis."""
@@ -93,17 +100,22 @@ class Member:
             raise ValueError("it is shorter than the index says")
         return array
 
+    def map(self, path: str | os.PathLike[str]) -> np.ndarray:
+        """The whole array, read from disk as it is used."""
+        return np.memmap(path, self.dtype, "r", self.offset, self.shape, "F" if self.fortran_order else "C")
+
 
 def locate_members(file: IO[bytes]) -> dict[str, Member]:
     """Parse the zip and npy headers. `np.load` would read a whole array to return one clip of it."""
-    members = {}
     with zipfile.ZipFile(file) as archive:
-        for entry in archive.infolist():
-            file.seek(entry.header_offset + 26)
-            file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)  # skip the name and the extra field
-            np.lib.format.read_magic(file)
-            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-            if dtype.hasobject:
-                raise ValueError("it holds Python objects")
-            members[entry.filename.removesuffix(".npy")] = Member(file.tell(), dtype, shape)
-    return members
+        return {entry.filename.removesuffix(".npy"): locate_member(file, entry) for entry in archive.infolist()}
+
+
+def locate_member(file: IO[bytes], entry: zipfile.ZipInfo) -> Member:
+    file.seek(entry.header_offset + 26)
+    file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)  # skip the name and the extra field
+    np.lib.format.read_magic(file)
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects")
+    return Member(file.tell(), dtype, shape, fortran_order)

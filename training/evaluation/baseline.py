@@ -1,0 +1,16 @@
+"""The baseline that needs no training: a sequence's mean silhouette, also called its gait energy image."""
+
+import numpy as np
+
+from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.normalise import SIZE_PX
+from gaitlu.training.evaluation.embeddings import Embeddings
+
+
+def mean_silhouettes(dataset: Dataset) -> Embeddings:
+    """Embeddings of one part: the 4,096 pixels of the mean silhouette, from 0 to 1."""
+    means = np.empty((len(dataset), SIZE_PX * SIZE_PX, 1), np.float32)
+    for row, mean in enumerate(means):
+        silhouettes = dataset.silhouettes(row)
+        mean[:] = silhouettes.sum(axis=0, dtype=np.uint32).reshape(-1, 1) / (255 * len(silhouettes))
+    return Embeddings.of(dataset, means)

@@ -1,0 +1,83 @@
+"""Distances from probes to a gallery, a chunk of probes at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gaitlu.pipeline.errors import GaitluError, SettingsError
+
+DISTANCES = ("euclidean", "cosine")
+_CHUNK_VALUES = 2**23  # float32 values in a chunk of probes, and in its distances
+_TILE = 512  # a tile of distances stays in the CPU's cache while the parts are summed
+
+
+class Gallery:
+    """Some rows of embeddings [sequence, channel, part], laid out so that a part's distances are one matrix product.
+
+    Euclidean is the mean over parts of each part's distance. Cosine is one minus the mean of the parts' cosines.
+    """
+
+    def __init__(self, vectors: np.ndarray, rows: np.ndarray, distance: str, device: str = "cpu") -> None:
+        if distance not in DISTANCES:
+            raise SettingsError(f"Unknown distance {distance!r}. Known: {', '.join(DISTANCES)}")
+        self.rows = rows
+        self._vectors = vectors
+        self._cosine = distance == "cosine"
+        self._device = device
+        self._arrays: Any = np  # torch takes seconds to import, and is no faster on a CPU
+        if device != "cpu":
+            import torch
+
+            self._arrays = torch
+        # |p|² + |g|² - 2pg cancels badly in float32 far from the origin, where untrained encoders put everything.
+        self._centre = self._checked(rows[:_TILE]).mean(axis=0).T[:, None]
+        tile = _TILE if device == "cpu" else 16 * _TILE
+        self._tiles = [self._prepare(rows[start : start + tile], probes=False) for start in range(0, len(rows), tile)]
+
+    def distances(self, probes: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """For each slice of the probe rows, float32 [probe, gallery]. A sequence is infinitely far from itself."""
+        step = int(np.clip(_CHUNK_VALUES // max(len(self.rows), self._vectors[0].size), 1, _TILE))
+        for start in range(0, len(probes), step):
+            chunk = probes[start : start + step]
+            prepared = self._prepare(chunk, probes=True)
+            joined = self._arrays.concatenate([self._between(prepared, tile) for tile in self._tiles], axis=1)
+            distances = joined if self._arrays is np else joined.cpu().numpy()
+            for position in np.flatnonzero(np.isin(chunk, self.rows)):
+                distances[position, self.rows == chunk[position]] = np.inf
+            yield slice(start, start + len(chunk)), distances
+
+    def _checked(self, rows: np.ndarray) -> np.ndarray:
+        block = np.asarray(self._vectors[rows], np.float32)
+        if not np.isfinite(block).all():
+            bad = rows[~np.isfinite(block).all(axis=(1, 2))]
+            raise GaitluError(f"Embedding {bad[0]} holds NaN or infinity, so no score would mean anything.")
+        return block
+
+    def _prepare(self, rows: np.ndarray, probes: bool) -> Any:
+        """Cosine: unit parts, [1, row, channel x part]. Euclidean: [part, row, channel + 2], with the squared norm."""
+        block = self._checked(rows)
+        count, channels, parts = block.shape
+        if self._cosine:
+            block /= np.sqrt(np.einsum("ncp,ncp->np", block, block) * np.float32(parts))[:, None].clip(1e-12)
+            prepared = block.reshape(1, count, -1)
+        else:
+            prepared = np.ones((parts, count, channels + 2), np.float32)
+            centred = np.subtract(block.transpose(2, 0, 1), self._centre, out=prepared[..., :channels])
+            prepared[..., channels + probes] = np.einsum("pnc,pnc->pn", centred, centred)
+            if probes:
+                centred *= -2
+        return self._arrays.asarray(prepared, device=self._device)
+
+    def _between(self, probes: Any, gallery: Any) -> Any:
+        arrays = self._arrays
+        total = probes[0] @ gallery[0].T
+        if self._cosine:
+            return 1 - total
+        arrays.sqrt(arrays.abs(total, out=total), out=total)  # rounding can leave a square just under zero
+        part = arrays.empty_like(total)
+        for probe_part, gallery_part in zip(probes[1:], gallery[1:]):
+            arrays.matmul(probe_part, gallery_part.T, out=part)
+            total += arrays.sqrt(arrays.abs(part, out=part), out=part)
+        total /= len(probes)
+        return total

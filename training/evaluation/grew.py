@@ -1,0 +1,73 @@
+"""The file that GREW's organisers score."""
+
+import csv
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+
+from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.store import atomic_file
+from gaitlu.training.evaluation.distance import Gallery
+from gaitlu.training.evaluation.embeddings import Embeddings
+from gaitlu.training.evaluation.labels import summarise
+from gaitlu.training.evaluation.protocols import GREW_PROBE_SUBJECT, PROTOCOLS
+
+PROBES = 12_000
+RANKS = 20
+COLUMNS = ["videoId", *(f"rank{rank}" for rank in range(1, RANKS + 1))]
+
+
+def write_submission(
+    embeddings: Embeddings,
+    path: str | os.PathLike[str],
+    template: str | os.PathLike[str] | None = None,
+    distance: str = "euclidean",
+    device: str = "cpu",
+) -> int:
+    """Write each probe's name and the subjects of its 20 nearest gallery sequences. Returns the number of probes.
+
+    With the organisers' sample as `template`, its order of rows and its further columns are kept.
+    """
+    is_probe = embeddings.subject == GREW_PROBE_SUBJECT
+    gallery = np.flatnonzero(PROTOCOLS["grew"].test_rows(embeddings.subject) & ~is_probe)
+    probes = np.flatnonzero(is_probe)
+    if len(probes) == 0 or len(gallery) < RANKS:
+        raise GaitluError(
+            f"A submission needs GREW's test/probe and at least {RANKS} sequences of test/gallery. "
+            f"Found {len(probes)} and {len(gallery)}."
+        )
+    probes = probes[np.argsort(embeddings.view[probes])]
+    subjects = np.array([label.lstrip("0") or "0" for label in embeddings.subject[gallery].tolist()])
+    answers = {}
+    for chunk, distances in Gallery(embeddings.embeddings, gallery, distance, device).distances(probes):
+        for name, row in zip(embeddings.view[probes[chunk]].tolist(), distances):
+            near = np.flatnonzero(row <= np.partition(row, RANKS - 1)[RANKS - 1])
+            nearest = near[np.argsort(row[near], kind="stable")[:RANKS]]
+            answers[name] = dict(zip(COLUMNS, [name, *subjects[nearest].tolist()]))
+    rows = list(answers.values()) if template is None else _filled(Path(template), answers)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in [rows[0], *map(dict.values, rows)])
+    with atomic_file(Path(path)) as file:
+        file.write(text.getvalue().encode())
+    return len(rows)
+
+
+def _filled(template: Path, answers: dict[str, dict[str, str]]) -> list[dict[str, str]]:
+    try:
+        with template.open(encoding="utf-8-sig", newline="") as file:
+            rows = [row for row in csv.DictReader(file, restval="") if any(row.values())]
+    except (ValueError, csv.Error) as error:
+        raise GaitluError(f"Cannot read {template} as a UTF-8 CSV file: {error}") from None
+    if not rows or not set(COLUMNS) <= set(rows[0]) or any(None in row for row in rows):
+        raise GaitluError(f"{template} is not the organisers' submission.csv, which starts videoId,rank1,...,rank20")
+    if missing := [row["videoId"] for row in rows if row["videoId"] not in answers]:
+        raise GaitluError(f"{len(missing):,} probes of {template} were not embedded: {summarise(missing)}")
+    return [row | answers[row["videoId"]] for row in rows]
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a label such as `=1+1`."""
+    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not cell[1:].isdecimal()
+    return f"'{cell}" if is_formula else cell

@@ -1,0 +1,134 @@
+"""Scores, with what a reader needs to judge them, as a table, JSON and a heat map."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gaitlu.pipeline.store import atomic_file
+from gaitlu.training.evaluation.heatmap import draw_heat_map
+
+RESULT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Count:
+    found: int
+    expected: int | None = None
+    least: int | None = None  # fewer than expected, where the release itself has gaps
+
+    @property
+    def short(self) -> bool:
+        return self.found < (self.least or self.expected or 0)
+
+    @property
+    def over(self) -> bool:
+        return self.expected is not None and self.found > self.expected
+
+
+@dataclass
+class Result:
+    """Scores are in percent. Under a cross-view protocol they leave out pairs of the same view."""
+
+    protocol: str
+    title: str
+    distance: str
+    counts: dict[str, Count]
+    scores: dict[str, float] = field(default_factory=dict)
+    same_view: dict[str, float] = field(default_factory=dict)
+    views: list[str] = field(default_factory=list)
+    view_pairs: dict[str, np.ndarray] = field(default_factory=dict)  # rank-1 [probe view, gallery view], NaN if empty
+    unofficial: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def partial(self) -> bool:
+        return any(count.short for count in self.counts.values())
+
+    @property
+    def official(self) -> bool:
+        """Whether this is a published protocol on the whole of its data."""
+        return not self._objections()
+
+    @property
+    def status(self) -> str:
+        if self.official:
+            return "Official protocol, complete data."
+        return f"{'PARTIAL and unofficial' if self.partial else 'Unofficial'}: {'; '.join(self._objections())}."
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format_version": RESULT_VERSION,
+            "protocol": self.protocol,
+            "title": self.title,
+            "distance": self.distance,
+            "scores": _rounded(self.scores),
+            "same_view": _rounded(self.same_view),
+            "partial": self.partial,
+            "official": self.official,
+            "status": self.status,
+            "counts": {name: {"expected": count.expected, "found": count.found} for name, count in self.counts.items()},
+            "notes": self.notes,
+            "views": self.views,
+            "view_pairs": {
+                name: [[None if np.isnan(cell) else round(cell, 4) for cell in row] for row in cells.tolist()]
+                for name, cells in self.view_pairs.items()
+            },
+        }
+
+    def as_table(self) -> str:
+        counts = [["", "found", "expected"]]
+        counts += [[name, f"{c.found:,}", f"{c.expected:,}" if c.expected else ""] for name, c in self.counts.items()]
+        blocks = [f"{self.protocol}: {self.title}; {self.distance} distance", _aligned(counts)]
+        if self.view_pairs:
+            scores = [["rank-1 %", "cross-view", "same view"]]
+            scores += [[n, _cell(self.scores.get(n)), _cell(self.same_view.get(n))] for n in self.view_pairs]
+            blocks += [_aligned(scores), _aligned(self._by_probe_view())]
+        else:
+            heading = "%" if "rank1" in self.scores else "rank-1 %"
+            blocks.append(_aligned([["", heading], *([name, _cell(score)] for name, score in self.scores.items())]))
+        return "\n\n".join([*blocks, "\n".join([self.status, *self.notes])])
+
+    def save(self, folder: str | os.PathLike[str], name: str | None = None) -> list[Path]:
+        """Write `<protocol>.json` and, for a cross-view protocol, the heat map `<protocol>.png`."""
+        paths = [Path(folder) / f"{name or self.protocol}.json"]
+        with atomic_file(paths[0]) as file:
+            file.write(f"{json.dumps(self.as_json(), indent=2)}\n".encode())
+        if self.view_pairs:
+            paths.append(paths[0].with_suffix(".png"))
+            self.save_heat_map(paths[1])
+        return paths
+
+    def save_heat_map(self, path: str | os.PathLike[str]) -> None:
+        mark = "" if self.official else " (partial)" if self.partial else " (unofficial)"
+        with atomic_file(Path(path)) as file:
+            draw_heat_map(file, f"{self.protocol}{mark}: rank-1 %", self.views, self.view_pairs)
+
+    def _objections(self) -> list[str]:
+        wrong = {name: count for name, count in self.counts.items() if count.short or count.over}
+        objections = [f"{count.found:,} {name} in place of {count.expected:,}" for name, count in wrong.items()]
+        return [*objections, self.unofficial] if self.unofficial else objections
+
+    def _by_probe_view(self) -> list[list[str]]:
+        """The papers' table: each probe view against the other gallery views."""
+        rows = [["probe view", *self.views]]
+        for name, cells in self.view_pairs.items():
+            others = np.ma.masked_array(cells, np.isnan(cells) | np.eye(len(cells), dtype=bool))
+            rows.append([name, *(_cell(mean, 1) for mean in others.mean(axis=1).tolist())])
+        return rows
+
+
+def _rounded(scores: dict[str, float]) -> dict[str, float]:
+    return {name: round(score, 4) for name, score in scores.items()}
+
+
+def _cell(score: float | None, decimals: int = 2) -> str:
+    return "-" if score is None else f"{score:.{decimals}f}"
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*rows))
+    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows)

@@ -1,0 +1,79 @@
+"""What the training loop needs to know about a model: a recipe that prepares a task and its batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.errors import SettingsError
+from gaitlu.pipeline.settings import Settings
+from gaitlu.training.distributed import World
+from gaitlu.training.optimiser import OptimiserSettings
+
+Batch = dict[str, Tensor]
+
+
+class LoopSettings(Settings):
+    steps: int = Field(1000, ge=0)  # the rate schedule stretches with it
+    seed: int = Field(0, ge=0)
+    # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool | Literal["auto"] = "auto"  # auto: on a GPU
+    # Share the backbone's batch statistics between GPUs. It costs an exchange a layer, and rules out compiling.
+    sync_batch_norm: bool = False
+    loader_workers: int | Literal["auto"] = "auto"  # auto: up to 8 beside a GPU, none on a CPU
+    log_every_steps: int = Field(10, ge=1)
+    save_every_s: float = Field(300, ge=0)
+    keep_every_steps: int = Field(0, ge=0)  # also keep numbered checkpoints; 0 keeps the latest alone
+    max_bad_steps: int = Field(20, ge=1)  # in a row, with a loss or gradient that is not finite
+    allow_changed_data: bool = False  # resume although sequences were added or forgotten
+
+
+class Task(nn.Module):
+    """A model with its loss. `forward(batch)` returns scalars to log, of which "loss" is minimised.
+
+    It may draw from torch's default generators: the loop seeds them from the step, so a resumed run repeats itself.
+    """
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Optimiser groups. One with an "lr" starts from that rate in place of the recipe's."""
+        return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
+
+    def begin(self, init: Path | None) -> None:
+        """Called for a new run, not a resumed one, with the checkpoint given as `--init`."""
+        if init is not None:
+            raise SettingsError("This recipe does not take --init")
+
+    def compile_hot_path(self) -> None:
+        """Apply `torch.compile` where it pays."""
+
+
+@dataclass
+class Job:
+    task: Task
+    # This process's share of a step's batch, on the CPU. It depends on the step alone, and can be pickled.
+    batches: Callable[[int], Batch]
+    facts: dict[str, Any] = field(default_factory=dict)  # plain values about the data, kept in checkpoints
+    notes: list[str] = field(default_factory=list)  # told to the user before the first step
+    evaluate: Callable[[torch.device], dict[str, float]] | None = None
+    evaluate_every_steps: int = 0  # it also runs after the last step
+
+
+class Recipe(Settings):
+    """Everything that decides a run. Subclasses add their sections."""
+
+    needs_data: ClassVar[bool] = True  # whether `gaitlu train` opens ./dataset when given no --data
+
+    name: str
+    about: str = ""
+    loop: LoopSettings = LoopSettings()
+    optimiser: OptimiserSettings = OptimiserSettings()
+
+    def prepare(self, datasets: list[Dataset], world: World) -> Job:
+        """Build the task, on the CPU, and its batches. torch's generator is seeded before the call."""
+        raise NotImplementedError

@@ -47,9 +47,9 @@ def expand(listing: Listing, settings: FetchSettings, kept: MutableMapping[str, 
                     members = _capped(source, asked[source.key].result(), settings, result.notes)
                     kept[source.key] = _encode(source, members)
                 elif _may_be_playlist(source):
-                    members = _decode(source, kept.get(source.key) or "[]")
+                    members = kept_videos(source, kept.get(source.key) or "[]")
                 else:
-                    members = _folder_videos(source, settings)
+                    members = folder_videos(source, settings)
                 result.sources += map(source.adopt, members)
             except VideoError as error:
                 result.failures.append((source, str(error)))
@@ -81,7 +81,7 @@ def _encode(parent: Source, members: list[Source]) -> str:
     return json.dumps(rows)
 
 
-def _decode(parent: Source, text: str) -> list[Source]:
+def kept_videos(parent: Source, text: str) -> list[Source]:
     members = []
     for row in json.loads(text):
         embedded = row["link"] is None and row["key"] != parent.key
@@ -90,7 +90,7 @@ def _decode(parent: Source, text: str) -> list[Source]:
     return members
 
 
-def _folder_videos(source: Source, settings: FetchSettings) -> list[Source]:
+def folder_videos(source: Source, settings: FetchSettings) -> list[Source]:
     """The videos below a folder or a storage prefix. Any other source stands for itself."""
     if source.kind == "file" and os.path.isdir(source.location):  # noqa: PTH112 (never raises)
         videos = [file_source(Path(source.location, name)) for name in _video_names(_list_files(source.location))]

@@ -1,0 +1,91 @@
+import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gaitlu.pipeline.errors import GaitluError, SettingsError
+
+if TYPE_CHECKING:
+    from gaitlu.safeguards.seal import LabelPolicy
+
+_LABEL_EFFECTS = {
+    "keep": "stay as they are, so they still group sequences. If a subject is a real name, use --labels rename",
+    "rename": "stay, with random numbers for the subjects. They still group sequences",
+    "drop": "are removed",
+}
+
+
+@click.command()
+@click.argument("dataset")
+@click.option("--purpose", metavar="TEXT", help="What it may be used for.  [default: non-commercial research]")
+@click.option(
+    "--terms",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A text file with the terms of use.  [default: terms modelled on GaitLU-1M's]",
+)
+@click.option(
+    "--expires",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="YYYY-MM-DD",
+    help="The last day on which it may be used.  [default: in 20 years]",
+)
+@click.option(
+    "--labels",
+    type=click.Choice(list(_LABEL_EFFECTS), case_sensitive=False),
+    default="keep",
+    show_default=True,
+    help="rename gives the subjects random numbers; drop removes subject, condition and view.",
+)
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def command(
+    dataset: str,
+    purpose: str | None,
+    terms: Path | None,
+    expires: datetime.datetime | None,
+    labels: "LabelPolicy",
+    yes: bool,
+) -> None:
+    """Prepare a dataset for sharing: shuffle it, add its terms, destroy its ledger.
+
+    Afterwards nothing shows which sequences came from one video. This cannot be undone.
+    """
+    from gaitlu.pipeline.index import read_index
+    from gaitlu.pipeline.manifest import read_manifest
+    from gaitlu.pipeline.store import Store
+    from gaitlu.safeguards.card import CARD_NAME, default_seal
+    from gaitlu.safeguards.seal import label_columns, seal_dataset
+    from gaitlu.safeguards.verify import seal_is_unfinished
+
+    store = Store(dataset)
+    manifest = read_manifest(store)
+    seal = (manifest.seal or default_seal()).model_copy(update=_given(purpose, terms, expires))
+    if manifest.seal is None or seal_is_unfinished(store, manifest):
+        click.echo(f"Sealing {store} until {seal.expires}, for: {seal.purpose}", err=True)
+        if columns := label_columns(read_index(store)):
+            click.echo(f"Its labels ({', '.join(columns)}) {_LABEL_EFFECTS[labels]}.", err=True)
+        click.echo("Every id changes. No build can add to it or repair it, and forget will take only ids.", err=True)
+        if not yes:
+            click.confirm("Destroy the ledger and seal the dataset?", abort=True, err=True)
+    elif seal != manifest.seal:
+        raise GaitluError(f"{store} is already sealed, and its purpose, terms and expiry cannot be changed.")
+    state = "now" if seal_dataset(store, seal, labels) else "already"
+    click.echo(f"{store} is {state} sealed until {seal.expires}. Its terms are in {CARD_NAME}.")
+
+
+def _given(purpose: str | None, terms: Path | None, expires: datetime.datetime | None) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    if purpose is not None:
+        given["purpose"] = purpose.strip()
+    if terms is not None:
+        try:
+            given["terms"] = terms.read_text(encoding="utf-8-sig").strip()
+        except UnicodeDecodeError:
+            raise SettingsError(f"{terms} is not UTF-8 text") from None
+    if empty := [name for name, text in given.items() if not text]:
+        raise SettingsError(f"--{empty[0]} is empty")
+    if expires is not None:
+        if expires.date() < datetime.date.today():
+            raise SettingsError(f"--expires {expires.date()} is in the past")
+        given["expires"] = expires.date()
+    return given

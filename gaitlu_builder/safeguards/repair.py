@@ -1,0 +1,96 @@
+"""Clearing away damage, so that a build can make up for it.
+
+`verify` changes nothing in a dataset. It leaves a note with the ledger, and the next build acts on that.
+"""
+
+import json
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gaitlu.building.ledger import Ledger
+from gaitlu.building.leftovers import remove_leftovers
+from gaitlu.building.lock import DatasetLock
+from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.index import index_row, index_table, write_index
+from gaitlu.pipeline.sequence import SequenceInfo
+from gaitlu.pipeline.shard import SHARD_FOLDER
+from gaitlu.pipeline.store import Store
+from gaitlu.safeguards.checks import (
+    SHARD_NAME,
+    ShardError,
+    check_index,
+    check_shards,
+    counted,
+    read_contents,
+    rows_of_shards,
+)
+from gaitlu.safeguards.removal import remove_sequences
+
+NOTE_NAME = "damaged.json"
+
+
+def note_damage(ledger: Ledger, shards: Collection[str]) -> None:
+    ledger.store.write(NOTE_NAME, json.dumps({"shards": sorted(shards)}).encode())
+
+
+def settle(store: Store, ledger: Ledger) -> list[str]:
+    """Before a build reads the index: drop what `verify` found damaged, and finish any `forget` that was killed.
+
+    Returns what was done, in sentences for the user.
+    """
+    done = []
+    if ledger.store.exists(NOTE_NAME):
+        done += repair(store, ledger.lock, ledger, json.loads(ledger.store.read(NOTE_NAME))["shards"])
+        ledger.store.delete(NOTE_NAME)
+    if (forgotten := ledger.forgotten_ids()) and (removed := remove_sequences(store, forgotten, ledger.lock)):
+        done.append(f"Finished forgetting {counted(removed, 'sequence')}.")
+    return done
+
+
+def repair(store: Store, lock: DatasetLock, ledger: Ledger | None, suspects: Collection[str]) -> list[str]:
+    """Make the index usable, and drop those of the suspect shards that are still damaged."""
+    done = []
+    try:
+        index, extra_fields = check_index(store)
+    except GaitluError as error:
+        if ledger is None:
+            raise GaitluError(
+                f"{error}. Without a ledger it cannot be repaired: restore it, or import again."
+            ) from None
+        index, extra_fields = _recover_index(store, ledger), []
+        done.append(
+            f"Recovered the index of {counted(index.num_rows, 'sequence')} from the shards, without fps, height_px "
+            "and quality. A build restores the labels, and `gaitlu tag` the views."
+        )
+    if extra_fields:
+        done.append(f"Removed from the index: {', '.join(extra_fields)}.")
+    # Checked again, since the user may have put back a good copy.
+    if damage := check_shards(store, index.filter(rows_of_shards(index, suspects))):
+        index = index.filter(pc.invert(rows_of_shards(index, [found.shard for found in damage])))
+        lost = counted(sum(len(found.ids) for found in damage), "sequence")
+        done.append(f"Dropped {counted(len(damage), 'damaged shard')} with {lost}.")
+    if done:
+        lock.confirm()
+        write_index(store, index)
+    remove_leftovers(store, index)
+    return done
+
+
+def _recover_index(store: Store, ledger: Ledger) -> pa.Table:
+    """From the sound shards whose sequences the ledger knows. A crash can leave others, and second copies."""
+    unplaced = {walk[0] for video in ledger.video_ids() for walk in ledger.walks(video)}
+    names = (name.removeprefix(f"{SHARD_FOLDER}/").removesuffix(".npz") for name in store.sizes(SHARD_FOLDER))
+    tables = [index_table()]
+    for shard in sorted(filter(SHARD_NAME.fullmatch, names)):
+        try:
+            ids, frames = read_contents(store, shard)
+        except ShardError:
+            continue
+        if unplaced.issuperset(ids):
+            unplaced.difference_update(ids)
+            places = zip(ids, (np.cumsum(frames) - frames).tolist(), frames.tolist())
+            tables.append(index_table(index_row(SequenceInfo(name), shard, *place) for name, *place in places))
+    return pa.concat_tables(tables)

@@ -1,0 +1,145 @@
+"""Sealing: cutting every tie between a dataset and its sources before it is shared.
+
+The steps are ordered so that a kill at any point loses nothing, and sealing again finishes the job:
+
+1. New shards are written beside the old ones. No index lists them yet.
+2. The manifest gets its seal. From here on no build trusts the ledger, whose ids are about to go stale.
+3. The index is replaced, and the old shards are deleted.
+4. The card is written and the ledger destroyed. Until both are done, `verify` calls the seal unfinished.
+"""
+
+import shutil
+from dataclasses import replace
+from pathlib import PureWindowsPath
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tqdm import tqdm
+
+from gaitlu.building.ledger import Ledger, open_ledger
+from gaitlu.building.leftovers import remove_leftovers
+from gaitlu.building.lock import LOCK_NAME, DatasetLock, dataset_lock, ledger_store
+from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.index import index_table, read_index, write_index
+from gaitlu.pipeline.manifest import Manifest, Seal, read_manifest
+from gaitlu.pipeline.sequence import SequenceInfo, new_id
+from gaitlu.pipeline.shard import SHARD_FOLDER, ShardWriter
+from gaitlu.pipeline.store import Store
+from gaitlu.safeguards.card import CARD_NAME, render_card
+from gaitlu.safeguards.checks import check_index, check_shards, counted
+from gaitlu.safeguards.removal import remove_sequences
+from gaitlu.safeguards.verify import foreign_files, ledger_remains, seal_is_unfinished
+from gaitlu.sources.source import LABELS
+
+SEALED_SHARD_BYTES = 256 * 2**20
+_BATCH = 4096
+
+LabelPolicy = Literal["keep", "rename", "drop"]
+
+
+def seal_dataset(store: Store, seal: Seal, labels: LabelPolicy = "keep", shard_bytes: int = SEALED_SHARD_BYTES) -> bool:
+    """False if the dataset was sealed already, in which case its terms stand."""
+    read_manifest(store)
+    if ledger_remains(store):
+        with open_ledger(store) as ledger:
+            _seal(store, ledger.lock, ledger, seal, labels, shard_bytes)
+            ledger.destroy()
+            _sweep(store)
+        return True
+    with dataset_lock(store) as lock:
+        manifest = read_manifest(store)
+        is_needed = manifest.seal is None or seal_is_unfinished(store, manifest)
+        if is_needed:
+            _seal(store, lock, None, seal, labels, shard_bytes)
+        _sweep(store)
+    return is_needed
+
+
+def label_columns(index: pa.Table) -> list[str]:
+    return [name for name in LABELS if index[name].null_count < index.num_rows]
+
+
+def _seal(
+    store: Store, lock: DatasetLock, ledger: Ledger | None, seal: Seal, labels: LabelPolicy, shard_bytes: int
+) -> None:
+    manifest = read_manifest(store)
+    index, _ = check_index(store)
+    if foreign := foreign_files(store, manifest, index):
+        raise GaitluError(
+            f"{store} holds {counted(len(foreign), 'file')} that gaitlu did not put there, such as {foreign[0]!r}. "
+            "Move such files out before sealing."
+        )
+    remove_sequences(store, ledger.forgotten_ids() if ledger else (), lock)
+    _require_space(store)
+    if damage := check_shards(store, read_index(store)):
+        raise GaitluError(f"Cannot seal a damaged dataset: {damage[0]}. Run `gaitlu verify {store}`.")
+
+    try:
+        index = _repack(Dataset(store.location), labels, shard_bytes)
+    except OSError:
+        remove_leftovers(store, read_index(store))  # give a full disk its room back
+        raise
+    manifest = _public_manifest(manifest, seal)
+    lock.confirm()
+    manifest.write(store)
+    write_index(store, index)
+    remove_leftovers(store, index)
+    store.write(CARD_NAME, render_card(manifest, seal, label_columns(index)).encode())
+
+
+def _require_space(store: Store) -> None:
+    if store.path:
+        needed, free = sum(store.sizes(SHARD_FOLDER).values()), shutil.disk_usage(store.path).free
+        if needed > free:
+            raise GaitluError(
+                f"Sealing needs room for a second copy: {needed / 1e9:.2f} GB, of {free / 1e9:.2f} GB free."
+            )
+
+
+def _repack(dataset: Dataset, labels: LabelPolicy, shard_bytes: int) -> pa.Table:
+    """Write every sequence again, in an order drawn from the system's entropy. Memory holds one shard."""
+    subjects = pc.unique(dataset.index["subject"]).drop_null().to_pylist()
+    random = np.random.default_rng()
+    numbers = random.permutation(len(subjects)) + 1
+    codes = {name: f"{number:0{max(3, len(str(len(subjects))))}}" for name, number in zip(subjects, numbers)}
+
+    def public_info(info: SequenceInfo) -> SequenceInfo:
+        # A copy of the ledger or an audit file would know the old id. Frame rate and size are marks of the camera.
+        changes: dict[str, Any] = {"id": new_id(), "fps": None, "height_px": None}
+        if labels == "drop":
+            changes |= dict.fromkeys(LABELS)
+        elif labels == "rename":
+            changes["subject"] = codes.get(info.subject)
+        return replace(info, **changes)
+
+    writer, tables = ShardWriter(dataset.store, shard_bytes), []
+    order = tqdm(random.permutation(len(dataset)).tolist(), "Repacking", unit=" sequences", leave=False, disable=None)
+    for count, row in enumerate(order):
+        sequence = dataset.packed(row)
+        writer.add(replace(sequence, info=public_info(sequence.info)))
+        if count % _BATCH == 0:
+            tables.append(index_table(writer.take_rows()))
+    return pa.concat_tables([*tables, index_table(writer.finish())])
+
+
+def _public_manifest(manifest: Manifest, seal: Seal) -> Manifest:
+    """Without the count of videos, which for a small dataset says that sequences share one."""
+    funnel = {unit: counts for unit, counts in manifest.funnel.items() if unit != "videos"}
+    return manifest.model_copy(update={"seal": seal, "funnel": funnel, "settings": _without_folders(manifest.settings)})
+
+
+def _without_folders(setting: Any) -> Any:
+    """The path of a model file can name its owner."""
+    if isinstance(setting, dict):
+        return {key: _without_folders(value) for key, value in setting.items()}
+    return PureWindowsPath(setting).name if isinstance(setting, str) else setting  # it splits at either slash
+
+
+def _sweep(store: Store) -> None:
+    """Whatever else lies with the ledger, such as a note of damage or a download that a crash left."""
+    beside = ledger_store(store)
+    for name in beside.sizes().keys() - {LOCK_NAME}:
+        beside.delete(name)

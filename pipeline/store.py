@@ -94,6 +94,12 @@ class Store:
             with self._remote(name) as (filesystem, path):
                 filesystem.rm_file(path)
 
+    def names(self) -> Iterator[str]:
+        """Every file. On disk they are found as they are asked for, so a huge folder can be left early."""
+        if not self.path:
+            return iter(self.sizes())
+        return (path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if not path.is_dir())
+
     def sizes(self, folder: str = "") -> dict[str, int]:
         """The size in bytes of every file below `folder`, by name."""
         if self.path:

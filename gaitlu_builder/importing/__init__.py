@@ -1,0 +1,1 @@
+"""Turning the public gait benchmarks, as downloaded, into datasets."""

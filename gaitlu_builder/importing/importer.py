@@ -1,0 +1,146 @@
+"""`gaitlu import`: find the sequences, read them in parallel, and write the dataset."""
+
+import multiprocessing
+import os
+import re
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from tqdm import tqdm
+
+from gaitlu.importing import worker
+from gaitlu.importing.finding import Found, find_sequences
+from gaitlu.importing.layouts import LAYOUTS
+from gaitlu.importing.reading import Batch, SequenceReader
+from gaitlu.importing.tree import Problem, Tree
+from gaitlu.pipeline.errors import GaitluError, SettingsError
+from gaitlu.pipeline.flow import FlowSource
+from gaitlu.pipeline.funnel import KEPT, Funnel
+from gaitlu.pipeline.index import INDEX_NAME, index_table, write_index
+from gaitlu.pipeline.manifest import MANIFEST_NAME, Manifest
+from gaitlu.pipeline.shard import ShardWriter, shard_file
+from gaitlu.pipeline.store import PARTIAL_SUFFIX, Store
+from gaitlu.pipeline.view import ViewTagger
+
+_BATCH_SEQUENCES = 8
+_FEWEST_FOR_WORKERS = 48  # starting a process costs as much as reading a few dozen sequences
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    location: str
+    sequences: int
+    frames: int
+    funnel: Funnel
+    skipped: list[Problem]  # each file or sequence that could not be used, and why
+    ignored: list[str]  # folders of images or pickles that are no part of the layout
+
+
+def import_dataset(
+    layout: str,
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    flow: bool = True,
+    view_model: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> ImportResult:
+    """Make a dataset from a benchmark: a folder, a zip or tar archive, or a folder of them.
+
+    Workers are spawned, so a script must call this under `if __name__ == "__main__":`, or pass `workers=1`.
+    """
+    if layout not in LAYOUTS:
+        raise SettingsError(f"Unknown layout {layout!r}. Known: {', '.join(LAYOUTS)}")
+    chosen, root, store = LAYOUTS[layout], Path(source).expanduser().absolute(), Store(output)
+    leftovers = _leftovers(store)
+    tagger = ViewTagger.load(None if view_model is None else Path(view_model))
+    total, writer, tables = Batch(), ShardWriter(store), []
+    with tempfile.NamedTemporaryFile(prefix="gaitlu-import-") as spool:
+        with tqdm(desc="Listing", unit=" files", delay=1, leave=False, disable=not progress) as bar:
+            tree = Tree(spool, lambda name: any(rule.takes(name) for rule in chosen.rules), bar.update)
+            found, ignored = find_sequences(chosen, root, tree)
+        total.problems += tree.problems
+        with tqdm(desc="Importing", total=len(found), unit=" sequences", leave=False, disable=not progress) as bar:
+            for batch in _read_all(SequenceReader(chosen, tagger, flow), found, workers or usable_cores()):
+                for sequence in batch.sequences:
+                    writer.add(sequence)
+                if rows := writer.take_rows():
+                    tables.append(index_table(rows))
+                total.problems += batch.problems
+                for unit, counts in batch.funnel.items():
+                    total.funnel[unit] += counts
+                bar.update(batch.funnel["sequences"].total())
+    index = pa.concat_tables([*tables, index_table(writer.finish())])
+    if index.num_rows == 0:
+        causes = "".join(f"\n  {path}: {cause}" for path, cause in total.problems[:10])
+        raise GaitluError(f"None of the {len(found):,} sequences in {root} could be read.{causes}")
+    write_index(store, index)
+    for name in leftovers - {INDEX_NAME, *map(shard_file, index["shard"].unique().to_pylist())}:
+        store.delete(name)
+    funnel = {unit: dict(counts) for unit, counts in total.funnel.items()}
+    flow_source: FlowSource | None = "mask" if flow else None
+    models = {"view": tagger.sha256}
+    Manifest(kind="imported", layout=layout, flow_source=flow_source, models=models, funnel=funnel).write(store)
+    return ImportResult(store.location, index.num_rows, funnel["frames"][KEPT], funnel, total.problems, ignored)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _leftovers(store: Store) -> set[str]:
+    """What an interrupted import left. The manifest is written last, so nothing else can be lost."""
+    if store.path and store.path.is_file():
+        raise GaitluError(f"{store} is a file. A dataset is a folder.")
+    if store.exists(MANIFEST_NAME):
+        raise GaitluError(f"{store} is already a dataset. Choose another with -o, or remove it first.")
+    names = set()
+    for name in store.names():
+        is_shard = re.fullmatch(shard_file("[0-9a-f]{64}"), name)
+        if not (is_shard or name == INDEX_NAME or name.endswith(PARTIAL_SUFFIX) or name == ".DS_Store"):
+            raise GaitluError(f"{store} holds other files, such as {name}. Choose a new or empty folder with -o.")
+        names.add(name)
+    return names
+
+
+def _read_all(reader: SequenceReader, found: list[Found], workers: int) -> Iterator[Batch]:
+    """In order, and with only a few batches in memory however slow the output is."""
+    batches = [found[start : start + _BATCH_SEQUENCES] for start in range(0, len(found), _BATCH_SEQUENCES)]
+    if workers == 1 or len(found) < _FEWEST_FOR_WORKERS:
+        yield from map(reader.read, batches)
+        return
+    workers = min(workers, len(batches))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), worker.start, (reader,))
+    running: deque[Future[Batch]] = deque()
+    try:
+        for batch in batches:
+            with _one_blas_thread():  # the pool starts its processes as work arrives
+                running.append(pool.submit(worker.read, batch))
+            if len(running) > 4 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    except BrokenProcessPool:
+        raise GaitluError("A worker process died, perhaps for lack of memory. Try fewer with --workers.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """For processes started meanwhile. Each would otherwise keep a spinning thread for every core."""
+    unset = [name for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS") if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "1"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]

@@ -1,0 +1,94 @@
+"""The fixed-camera front end of the GOFN paper: background subtraction and morphology, with no model."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from gaitlu.pipeline.boxes import grown
+from gaitlu.pipeline.frame import Frame
+from gaitlu.pipeline.picture import Picture
+from gaitlu.pipeline.segment import BOX_MARGIN, Cutout, mask_size
+from gaitlu.pipeline.settings import Settings
+
+_SAMPLES = 13  # pictures in a median
+_MAX_WORK_PX = 960  # the longer side at which the picture is compared
+_MAX_HELD_BYTES = 600 * 2**20
+
+
+class BackgroundSettings(Settings):
+    # The background is the median over this long. Whoever covers a spot for half of it becomes background there.
+    window_s: float = Field(8, ge=1, le=60)
+    threshold: int = Field(18, ge=1, le=254)  # in grey levels; lower finds paler clothes, and more shadow
+
+
+def subtract_background(frames: Iterable[Frame], settings: BackgroundSettings, fps: float) -> Iterator[Frame]:
+    """Fill `foreground` and `detections` of every frame. Looks half a window ahead, and a whole one at the start."""
+    step = max(1, round(settings.window_s * fps / _SAMPLES))
+    samples: deque[np.ndarray] = deque(maxlen=_SAMPLES)
+    held: deque[Frame] = deque()
+    position = 0
+
+    def release(count: int) -> Iterator[Frame]:
+        background = _median(list(samples)) if count > 0 else np.empty(0)
+        for _ in range(count):
+            frame = held.popleft()
+            frame.foreground = _foreground(_image(frame.picture), background, settings.threshold)
+            frame.detections = _blobs(frame.foreground, frame.picture)
+            yield frame
+
+    for frame in frames:
+        if frame.starts_shot:
+            yield from release(len(held))
+            samples.clear()
+            position = 0
+        held.append(frame)
+        if position % step == 0:
+            samples.append(_image(frame.picture))
+            room = _MAX_HELD_BYTES // (frame.picture.width * frame.picture.height * 3 // 2)
+            if len(samples) == _SAMPLES or len(held) > room:
+                yield from release(len(held) - min(step * (_SAMPLES // 2), room))
+        position += 1
+    yield from release(len(held))
+
+
+def cut_out(frame: Frame, box: np.ndarray) -> Cutout:
+    assert frame.foreground is not None
+    region = grown(box, BOX_MARGIN, frame.picture.bounds)
+    width, height = mask_size(region)
+    scale = np.divide(frame.foreground.shape[::-1], frame.picture.bounds[2:])
+    step = (region[2:] - region[:2]) * scale / (width, height)
+    matrix = np.column_stack([np.diag(step), region[:2] * scale + step / 2 - 0.5])
+    smooth = cv2.warpAffine(frame.foreground, matrix, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return Cutout(cv2.threshold(smooth, 127, 255, cv2.THRESH_BINARY)[1], region)
+
+
+def _image(picture: Picture) -> np.ndarray:
+    scale = min(1, _MAX_WORK_PX / max(picture.width, picture.height))
+    return picture.yuv(picture.bounds, round(picture.width * scale), round(picture.height * scale))
+
+
+def _median(images: list[np.ndarray]) -> np.ndarray:
+    """A selection sort of whole images, which is twenty times as fast as `np.median`."""
+    for done in range(len(images) // 2 + 1):
+        for other in range(done + 1, len(images)):
+            images[done], images[other] = cv2.min(images[done], images[other]), cv2.max(images[done], images[other])
+    return images[len(images) // 2]
+
+
+def _foreground(image: np.ndarray, background: np.ndarray, threshold: int) -> np.ndarray:
+    difference = cv2.transform(cv2.absdiff(image, background), np.array([[1.0, 1, 1]]))
+    mask = cv2.threshold(difference, threshold, 255, cv2.THRESH_BINARY)[1]
+    mask = cv2.medianBlur(mask, 3)
+    return cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((5, 3), np.uint8))
+
+
+def _blobs(mask: np.ndarray, picture: Picture) -> np.ndarray:
+    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    boxes = np.array([cv2.boundingRect(outline) for outline in outlines], float).reshape(-1, 4)
+    boxes = boxes[boxes[:, 3] >= 16]
+    boxes[:, 2:] += boxes[:, :2]
+    scale = picture.bounds[2:] / mask.shape[::-1]
+    return np.column_stack([boxes * np.tile(scale, 2), np.ones(len(boxes))])

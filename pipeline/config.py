@@ -1,0 +1,37 @@
+"""Every setting that changes what a build stores."""
+
+from typing import Literal
+
+from gaitlu.pipeline.background import BackgroundSettings
+from gaitlu.pipeline.decode import VideoSettings
+from gaitlu.pipeline.detect import DetectSettings
+from gaitlu.pipeline.filter import FilterSettings
+from gaitlu.pipeline.flow import FlowSettings
+from gaitlu.pipeline.segment import SegmentSettings
+from gaitlu.pipeline.settings import Settings
+from gaitlu.pipeline.track import TrackSettings
+
+
+class ViewSettings(Settings):
+    model: str | None = None  # a classifier's file; by default the one trained on rendered walkers
+
+
+class BuildSettings(Settings):
+    preset: Literal["street", "static-camera"] = "street"
+    video: VideoSettings = VideoSettings()
+    detect: DetectSettings = DetectSettings()  # street only
+    background: BackgroundSettings = BackgroundSettings()  # static-camera only
+    track: TrackSettings = TrackSettings()
+    filter: FilterSettings = FilterSettings()
+    segment: SegmentSettings = SegmentSettings()  # street only
+    view: ViewSettings = ViewSettings()
+    flow: FlowSettings = FlowSettings()
+
+
+PRESETS = {
+    "street": BuildSettings(),
+    # A lab's camera may wait minutes for its first walker, and an empty scene costs little without a detector.
+    "static-camera": BuildSettings(
+        preset="static-camera", video=VideoSettings(nobody_s=0), filter=FilterSettings(min_height_px=48)
+    ),
+}

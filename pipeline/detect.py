@@ -1,0 +1,90 @@
+"""Stage 2: find people, a few times a second, with an Ultralytics model."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from gaitlu.pipeline.frame import Frame
+from gaitlu.pipeline.network import Network
+from gaitlu.pipeline.picture import Crop, Picture
+from gaitlu.pipeline.settings import Settings
+
+_NMS_IOU = 0.6
+
+
+class DetectSettings(Settings):
+    model: str = "yolov8n"  # an Ultralytics name, or a .pt file
+    rate_hz: float = Field(6, gt=0)  # boxes between detections are interpolated
+    size_px: int = Field(640, ge=64, le=2560, multiple_of=32)  # the picture's longer side, as the detector sees it
+    min_score: float = Field(0.1, gt=0, lt=1)
+
+
+@dataclass(frozen=True)
+class DetectorSpec:
+    """How to read a model's output."""
+
+    # anchors: [4 + classes, anchors] of centre, size and scores. ranked: [N, (corners, score, class)].
+    # relative: like ranked, with centre and size as shares of a square, stretched picture (RT-DETR).
+    layout: Literal["anchors", "ranked", "relative"]
+    person_class: int
+    stride_px: int
+
+    def select(self, output: Any) -> Any:
+        """The part of a batch's output that concerns people. It takes tensors too, to spare a copy off the GPU."""
+        return output[:, [0, 1, 2, 3, 4 + self.person_class]] if self.layout == "anchors" else output[..., :6]
+
+
+class Detector:
+    def __init__(self, spec: DetectorSpec, network: Network) -> None:
+        self._spec, self._network = spec, network
+
+    def __call__(self, pictures: Sequence[Picture], settings: DetectSettings) -> list[np.ndarray]:
+        """For each picture, [N, (left, top, right, bottom, score)]."""
+        crops = [self._crop(picture, settings.size_px) for picture in pictures]
+        if len({crop.canvas for crop in crops}) > 1:  # the video changes shape here
+            return [self([picture], settings)[0] for picture in pictures]
+        outputs = self._network(crops)[0] if crops else ()
+        return [self._read(output, crop, settings.min_score) for output, crop in zip(outputs, crops)]
+
+    def _crop(self, picture: Picture, size_px: int) -> Crop:
+        if self._spec.layout == "relative":
+            return Crop.fitted(picture, picture.bounds, (size_px, size_px), stretch=True)
+        strides = size_px / max(picture.width, picture.height) / self._spec.stride_px
+        width, height = (math.ceil(side * strides - 1e-6) * self._spec.stride_px for side in picture.bounds[2:])
+        return Crop.fitted(picture, picture.bounds, (width, height))
+
+    def _read(self, output: np.ndarray, crop: Crop, min_score: float) -> np.ndarray:
+        layout = self._spec.layout
+        rows = output.T if layout == "anchors" else output[output[:, 5] == self._spec.person_class]
+        rows = rows[rows[:, 4] >= min_score].astype(float)
+        corners = rows[:, :4].reshape(-1, 2, 2)
+        if layout != "ranked":
+            corners = corners[:, :1] + corners[:, 1:] * [[-0.5], [0.5]]
+        if layout == "relative":
+            corners = corners * crop.canvas
+        boxes = crop.to_display(corners).clip(0, crop.picture.bounds[2:]).reshape(-1, 4)
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        best = np.array(cv2.dnn.NMSBoxes(np.hstack([boxes[:, :2], sizes]), rows[:, 4], 0, _NMS_IOU), int)
+        return np.column_stack([boxes, rows[:, 4]])[best[(sizes[best] >= 1).all(axis=1)]]
+
+
+def detection_step(fps: float, settings: DetectSettings) -> int:
+    return max(1, round(fps / settings.rate_hz))
+
+
+def choose_frames(frames: Iterable[Frame], step: int) -> Iterator[tuple[Frame, bool]]:
+    """Whether to detect on each frame: every `step`th, and both ends of a shot, so that no box is extrapolated."""
+    last: Frame | None = None
+    position = 0
+    for frame in frames:
+        if last is not None:
+            yield last, position % step == 0 or frame.starts_shot
+        position = 0 if frame.starts_shot else position + 1
+        last = frame
+    if last is not None:
+        yield last, True

@@ -1,0 +1,94 @@
+"""Stage 4: decide from the boxes alone who is worth segmenting."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from gaitlu.pipeline.boxes import areas, ious, shared_areas
+from gaitlu.pipeline.frame import Frame
+from gaitlu.pipeline.funnel import Tally
+from gaitlu.pipeline.settings import Settings
+
+TOO_SHORT = "too short"
+_BORDER_SHARE = 0.003  # of the picture's side, and at least 2 px: a cut body's box stops just short of the edge
+# Between frames a box moves or grows by less than this share of its height a second, unless it has changed owner.
+_MAX_BOX_RATE = 1.5
+
+
+class FilterSettings(Settings):
+    min_height_px: int = Field(64, ge=8)  # smaller people would be enlarged to make a silhouette
+    max_overlap_iou: float = Field(0.2, ge=0, le=1)  # the paper's rule: above it, the smaller of two boxes goes
+    max_hidden: float = Field(0.25, ge=0, le=1)  # share of a box behind people whose feet are lower in the picture
+    max_aspect: float = Field(0.9, gt=0)  # width over height. Wider boxes hold a group, a seated person or half of one.
+    min_duration_s: float = Field(1.0, gt=0, le=5)
+    min_leg_motion: float = Field(0.1, ge=0)  # see `walking`; 0 keeps people who stand
+
+    def min_frames(self, fps: float) -> int:
+        return max(2, math.ceil(self.min_duration_s * fps - 0.01))
+
+
+def judge_boxes(boxes: np.ndarray, bounds: np.ndarray, settings: FilterSettings) -> list[str | None]:
+    """For each box of one frame, the reason to drop it, or None."""
+    sizes, area = boxes[:, 2:] - boxes[:, :2], areas(boxes)
+    border = np.maximum(2, _BORDER_SHARE * bounds[2:])
+    behind = boxes[:, None, 3] < boxes[None, :, 3]
+    tests = {
+        "too small": sizes[:, 1] < settings.min_height_px,
+        "cut by the border": ((boxes[:, :2] < border) | (boxes[:, 2:] > bounds[2:] - border)).any(axis=1),
+        "overlaps a larger person": ((ious(boxes, boxes) > settings.max_overlap_iou) & (area[:, None] < area)).any(1),
+        "hidden by a nearer person": (shared_areas(boxes, boxes) * behind).sum(axis=1) > settings.max_hidden * area,
+        "not upright": sizes[:, 0] > settings.max_aspect * sizes[:, 1],
+    }
+    return [next((reason for reason, fails in tests.items() if fails[row]), None) for row in range(len(boxes))]
+
+
+@dataclass
+class _Run:
+    number: int
+    box: np.ndarray
+    frames: int = 0
+
+
+def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, tally: Tally) -> Iterator[Frame]:
+    """Leave in `frame.people` those in a long enough run of usable boxes. Looks one such run ahead."""
+    min_frames = settings.min_frames(fps)
+    new_number = itertools.count().__next__
+    runs: dict[int, _Run] = {}  # by track, as of the last frame
+    held: deque[tuple[Frame, dict[int, _Run]]] = deque()
+
+    def release() -> Frame:
+        frame, frame_runs = held.popleft()
+        for person in frame.people:
+            tally.boxes(person.track, TOO_SHORT, frame_runs[person.track].frames < min_frames)
+        frame.people = [person for person in frame.people if frame_runs[person.track].frames >= min_frames]
+        return frame
+
+    for frame in frames:
+        boxes = np.array([person.box for person in frame.people]).reshape(-1, 4)
+        before, runs = runs, {}
+        for person, reason in zip(frame.people, judge_boxes(boxes, frame.picture.bounds, settings)):
+            if reason:
+                tally.boxes(person.track, reason)
+                continue
+            run = before.get(person.track)
+            if run is None or _jumps(run.box, person.box, fps):
+                run = _Run(new_number(), person.box)
+            run.box, run.frames, person.run = person.box, run.frames + 1, run.number
+            runs[person.track] = run
+        frame.people = [person for person in frame.people if person.track in runs]
+        held.append((frame, runs))
+        if len(held) >= min_frames:
+            yield release()
+    while held:
+        yield release()
+
+
+def _jumps(before: np.ndarray, after: np.ndarray, fps: float) -> bool:
+    """A walker's height changes slowly. A sudden change is another person, or the same one half hidden."""
+    heights = before[3] - before[1], after[3] - after[1]
+    return bool(abs(math.log(heights[1] / heights[0])) > max(_MAX_BOX_RATE / fps, 0.1))

@@ -1,0 +1,116 @@
+"""A decoded picture, kept as YUV planes. Only the parts that a model looks at are turned into RGB."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import av
+import cv2
+import numpy as np
+
+PAD_GREY = 127
+_FULL_RANGE = 2
+# Luma weights of red and blue, by FFmpeg's colour space number. Others are read as BT.601.
+_LUMA_WEIGHTS = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
+_PLANAR_FORMATS = {"yuv420p", "yuvj420p"}
+
+
+class Picture:
+    """Coordinates are display pixels: upright and square, whatever the stored rotation and pixel shape."""
+
+    def __init__(self, frame: av.VideoFrame, pixel_aspect: float = 1.0) -> None:
+        self._frame = frame
+        width, height = frame.width, frame.height
+        turns = round(frame.rotation / 90) % 4  # anticlockwise, to stand the picture up
+        wide = round(width * pixel_aspect)
+        self.width, self.height = (height, wide) if turns % 2 else (wide, height)
+        unturn = [
+            [[1, 0, 0], [0, 1, 0]],
+            [[0, -1, wide], [1, 0, 0]],
+            [[-1, 0, wide], [0, -1, height]],
+            [[0, 1, 0], [-1, 0, height]],
+        ][turns]
+        # From display (x, y, 1) to the stored picture, on which both axes run from 0 to 1.
+        self.to_stored = np.array(unturn) / [[wide], [height]]
+
+    @cached_property
+    def _planar(self) -> av.VideoFrame:
+        if self._frame.format.name in _PLANAR_FORMATS:
+            return self._frame
+        if self._frame.format.is_rgb or self._frame.format.has_palette:
+            return self._frame.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range="MPEG", threads=1)
+        return self._frame.reformat(format="yuv420p", threads=1)
+
+    @cached_property
+    def planes(self) -> list[np.ndarray]:
+        """Y, U and V as uint8 views of the decoder's memory."""
+        return [
+            np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
+            for plane in self._planar.planes
+        ]
+
+    @cached_property
+    def to_rgb(self) -> np.ndarray:
+        """The 3x4 matrix from (Y, U, V, 1) to RGB."""
+        red, blue = _LUMA_WEIGHTS.get(self._planar.colorspace, (0.299, 0.114))
+        green = 1 - red - blue
+        mix = np.array(
+            [
+                [1, 0, 2 * (1 - red)],
+                [1, -2 * blue * (1 - blue) / green, -2 * red * (1 - red) / green],
+                [1, 2 * (1 - blue), 0],
+            ]
+        )
+        full = self._planar.color_range == _FULL_RANGE or self._planar.format.name == "yuvj420p"
+        mix *= 1 if full else [255 / 219, 255 / 224, 255 / 224]
+        return np.column_stack([mix, -mix @ [0 if full else 16, 128, 128]])
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.array([0, 0, self.width, self.height], float)
+
+    def sample(self, region: np.ndarray, width: int, height: int, plane: int = 0) -> np.ndarray:
+        """A region (left, top, right, bottom) of one plane, scaled to uint8 [height, width]."""
+        source = self.planes[plane]
+        step_x, step_y = (region[2] - region[0]) / width, (region[3] - region[1]) / height
+        # OpenCV puts whole coordinates at pixel centres, hence the halves.
+        to_display = [[step_x, 0, region[0] + step_x / 2], [0, step_y, region[1] + step_y / 2], [0, 0, 1]]
+        matrix = self.to_stored @ to_display * [[source.shape[1]], [source.shape[0]]]
+        matrix[:, 2] -= 0.5
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(source, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+    def yuv(self, region: np.ndarray, width: int, height: int) -> np.ndarray:
+        return cv2.merge([self.sample(region, width, height, plane) for plane in range(3)])
+
+    def rgb(self, region: np.ndarray, width: int, height: int) -> np.ndarray:
+        return cv2.transform(self.yuv(region, width, height), self.to_rgb)
+
+
+@dataclass(frozen=True)
+class Crop:
+    """A model's input: a region of a picture, drawn at a place on a grey canvas."""
+
+    picture: Picture
+    region: np.ndarray  # left, top, right, bottom in display pixels
+    place: tuple[int, int, int, int]  # the same, on the canvas
+    canvas: tuple[int, int]  # width, height
+
+    @classmethod
+    def fitted(cls, picture: Picture, region: np.ndarray, canvas: tuple[int, int], stretch: bool = False) -> "Crop":
+        """The region as large as fits, centred. Its edges fall on even pixels, which half-size outputs share."""
+        size = region[2:] - region[:2]
+        scaled = canvas if stretch else size * min(canvas / size)
+        left, top = (min(2 * round((room - used) / 4), room // 2 - 2) for room, used in zip(canvas, scaled))
+        return cls(picture, region, (left, top, canvas[0] - left, canvas[1] - top), canvas)
+
+    def draw(self) -> np.ndarray:
+        """uint8 RGB [height, width, 3]."""
+        left, top, right, bottom = self.place
+        image = np.full((self.canvas[1], self.canvas[0], 3), PAD_GREY, np.uint8)
+        image[top:bottom, left:right] = self.picture.rgb(self.region, right - left, bottom - top)
+        return image
+
+    def to_display(self, points: np.ndarray) -> np.ndarray:
+        """Canvas points [..., (x, y)] in display pixels."""
+        place = np.array(self.place)
+        return (points - place[:2]) * ((self.region[2:] - self.region[:2]) / (place[2:] - place[:2])) + self.region[:2]

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.store import atomic_file
-from gaitlu.training.models import Encoder, MeanSilhouette, make_encoder
+from gaitlu.training.models import Encoder, make_encoder
 from gaitlu.training.opengait import convert_opengait
 
 FORMAT_VERSION = 1
 CHECKPOINT_NAME = "checkpoint.pt"
-BASELINE_NAME = "mean-silhouette"
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,7 @@ def read_checkpoint(run_or_checkpoint: str | os.PathLike[str]) -> Checkpoint:
 
 
 def load_encoder(run_or_checkpoint: str | os.PathLike[str]) -> Encoder:
-    """A run's encoder, on the CPU and in evaluation mode. The name "mean-silhouette" gives that baseline."""
-    if os.fspath(run_or_checkpoint) == BASELINE_NAME and not Path(BASELINE_NAME).exists():
-        return MeanSilhouette().eval()
+    """A run's encoder, on the CPU and in evaluation mode."""
     checkpoint = read_checkpoint(run_or_checkpoint)
     recipe = checkpoint.recipe
     try:
@@ -78,6 +75,7 @@ def load_encoder(run_or_checkpoint: str | os.PathLike[str]) -> Encoder:
     }
     load_weights(encoder, weights, run_or_checkpoint)
     encoder.flow_source = checkpoint.facts.get("flow_source")
+    encoder.trained_subjects = tuple(checkpoint.facts.get("subjects", ()))
     return encoder.eval()
 
 

@@ -17,11 +17,10 @@ from gaitlu.pipeline.store import PARTIAL_SUFFIX, atomic_file
 from gaitlu.training.checkpoint import CHECKPOINT_NAME, Checkpoint, load_weights, read_checkpoint
 from gaitlu.training.distributed import World
 from gaitlu.training.loader import load_batches, worker_count
-from gaitlu.training.runlog import RunLog, say
+from gaitlu.training.runlog import RECIPE_NAME, RunLog, say
 from gaitlu.training.stepper import Stepper
 from gaitlu.training.task import Job, Recipe
 
-RECIPE_NAME = "recipe.json"
 # Settings that may differ when a run is resumed.
 _FREE_SETTINGS = ("about", "evaluate.", "loop.", "model.recompute_blocks")
 _FIXED_SETTINGS = ("loop.seed",)
@@ -49,22 +48,20 @@ def run_training(
             stack.enter_context(_claim(run))
         # The leader's copy is the one that counts, so machines need share no disk.
         saved = world.from_leader(read_checkpoint(run) if world.leads and (run / CHECKPOINT_NAME).exists() else None)
+        if saved and not saved.step:
+            saved = None  # nothing was learnt, so a run that ran out of memory may start again with a smaller batch
         if saved:
             _check_resumable(saved, recipe, job, run)
             load_weights(job.task, saved.weights, run)
         else:
             job.task.begin(init)
-        if saved and saved.step >= stop:
-            if world.leads:
-                say(f"{run} is already at step {saved.step}. Give more --steps, or another -o for a new run.")
-            return job
-        try:
-            _Loop(recipe, job, run, world, saved).train(stop)
-        except torch.OutOfMemoryError:
-            raise GaitluError(
-                "The GPU ran out of memory. Spread the batch over more GPUs with --processes, trade time for memory "
-                "with --set model.recompute_blocks=5 (GaitSSB), or shrink the batch with --set batch.sequences=N."
-            ) from None
+        if not saved or saved.step < stop:
+            with _memory_advice():
+                _Loop(recipe, job, run, world, saved).train(stop)
+        elif world.leads:
+            say(f"{run} is already at step {saved.step}. Give more --steps, or another -o for a new run.")
+        if job.finish and world.leads:
+            job.finish(run)
     return job
 
 
@@ -89,7 +86,7 @@ class _Loop:
         bad_steps = 0
         with ExitStack() as stack:
             log = stack.enter_context(closing(RunLog(self._run, self._step, stop))) if world.leads else None
-            asked_to_stop = stack.enter_context(_stop_requests())
+            asked_to_stop = stack.enter_context(stop_requests())
             batches = load_batches(self._job.batches, range(self._step, stop), world.device, workers)
             for batch in stack.enter_context(closing(batches)):
                 if self._any_process(asked_to_stop.is_set()):
@@ -100,7 +97,7 @@ class _Loop:
                 if bad_steps >= settings.max_bad_steps or (bad_steps and self._step == stop == bad_steps):
                     raise GaitluError(
                         f"The loss or its gradient was not finite for {bad_steps} steps in a row. {self._run} keeps "
-                        f"the checkpoint of step {self._saved_step}. Try a lower optimiser.rate, or loop.precision=fp32."
+                        f"the checkpoint of step {self._saved_step}. Try a lower optimiser.rate or loop.precision=fp32."
                     )
                 if log:
                     self._record(log, values, stop)
@@ -108,6 +105,7 @@ class _Loop:
                 log.write(self._step)
             if self._step > self._saved_step:
                 self._save()
+            self._any_process(False)  # none may exit, and have the launcher end the rest, before the save is done
         if self._step < stop:
             raise GaitluError(
                 f"Stopped at step {self._step} of {stop}, and saved. The same command goes on from there."
@@ -187,6 +185,17 @@ def _check_resumable(saved: Checkpoint, recipe: Recipe, job: Job, run: Path) -> 
 
 
 @contextmanager
+def _memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise GaitluError(
+            "The device ran out of memory. Spread the batch over more GPUs with --processes, trade time for memory "
+            "with --set model.recompute_blocks=5 (GaitSSB), or shrink the batch with --set batch.sequences=N."
+        ) from None
+
+
+@contextmanager
 def _claim(run: Path) -> Iterator[None]:
     run.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -200,7 +209,7 @@ def _claim(run: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
+def stop_requests() -> Iterator[threading.Event]:
     """Ctrl-C and SIGTERM set the event, so that the step can finish and be saved. A second Ctrl-C acts at once."""
     event = threading.Event()
     if threading.current_thread() is not threading.main_thread():

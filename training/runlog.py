@@ -12,6 +12,7 @@ from tqdm import tqdm
 from gaitlu.pipeline.store import atomic_file
 
 LOG_NAME = "log.jsonl"
+RECIPE_NAME = "recipe.json"
 _PLAIN_LINE_EVERY_S = 15
 
 

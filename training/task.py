@@ -62,6 +62,7 @@ class Job:
     notes: list[str] = field(default_factory=list)  # told to the user before the first step
     evaluate: Callable[[torch.device], dict[str, float]] | None = None
     evaluate_every_steps: int = 0  # it also runs after the last step
+    finish: Callable[[Path], None] | None = None  # the leader calls it with the run's folder, after the last save
 
 
 class Recipe(Settings):

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from gaitlu.training.models.encoder import Encoder, MeanSilhouette
+from gaitlu.training.models.encoder import Encoder
 from gaitlu.training.models.gaitssb import GaitSSB, GaitSSBSettings
 from gaitlu.training.models.gofn import GOFN, GOFNSettings
 
-__all__ = ["GOFN", "Encoder", "GOFNSettings", "GaitSSB", "GaitSSBSettings", "MeanSilhouette", "make_encoder"]
+__all__ = ["GOFN", "Encoder", "GOFNSettings", "GaitSSB", "GaitSSBSettings", "make_encoder"]
 
 
 def make_encoder(settings: dict[str, Any], pretraining: bool) -> Encoder:

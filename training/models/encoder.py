@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from gaitlu.pipeline.flow import FlowSource
 from gaitlu.pipeline.normalise import SIZE_PX
-from gaitlu.pipeline.sequence import NARROW_PX
 from gaitlu.pipeline.settings import Settings
 
 PictureKind = Literal["silhouette", "gofi", "gei"]
@@ -33,6 +32,7 @@ class Encoder(nn.Module):
     settings: Settings
     pictures: Pictures
     flow_source: FlowSource | None = None  # of the data that it was trained on, if it reads flow
+    trained_subjects: tuple[str, ...] = ()
     backbone: nn.Module
     projector: nn.Module
     predictor: nn.Module  # only when built for pre-training
@@ -47,18 +47,6 @@ class Encoder(nn.Module):
 
     def forward(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
         return self.finish(self.pool(clips, lengths))
-
-
-class MeanSilhouette(Encoder):
-    """The baseline with no weights: a sequence's gait energy image, as one part."""
-
-    pictures = Pictures(width_px=NARROW_PX)
-
-    def pool(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
-        return mean_over_frames(clips, lengths).flatten(1)[..., None]
-
-    def finish(self, features: Tensor) -> Tensor:
-        return features
 
 
 def fill_padding(frames: Tensor, lengths: Tensor | None, value: float) -> Tensor:

@@ -131,7 +131,7 @@ class SetTransition(nn.Module):
 
 
 class SetAttention(nn.Module):
-    """The ablation's attention pooling, after GaitSet (Chao et al.): frames are reweighted from the set's statistics."""
+    """The ablation's attention pooling, after GaitSet (Chao et al.): the set's statistics reweight its frames."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

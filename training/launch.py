@@ -1,0 +1,122 @@
+"""Starting a run: in this process, in several on this machine, or as one of torchrun's."""
+
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.errors import GaitluError, SettingsError
+from gaitlu.training.distributed import join_world, pick_device
+from gaitlu.training.loop import run_training, stop_requests
+from gaitlu.training.recipes import get_recipe
+from gaitlu.training.task import Recipe
+
+DatasetLike = Dataset | str | os.PathLike[str]
+
+
+def train(
+    recipe: Recipe | str,
+    data: DatasetLike | Sequence[DatasetLike],
+    run: str | os.PathLike[str],
+    *,
+    settings: Mapping[str, Any] | None = None,
+    init: str | os.PathLike[str] | None = None,
+    steps: int | None = None,
+    device: str = "auto",
+    processes: int = 1,
+) -> Path:
+    """Train a recipe into the folder `run`, resuming if it holds a checkpoint, and return the folder.
+
+    `settings` are dotted, as in `--set`. `steps` pauses the schedule early, or stretches it if beyond its end.
+    """
+    if "://" in os.fspath(run):
+        raise SettingsError("A run is written to a local folder. Only datasets can be on object storage.")
+    recipe = (get_recipe(recipe) if isinstance(recipe, str) else recipe).changed(settings or {})
+    sources = [data] if isinstance(data, Dataset | str | os.PathLike) else list(data)
+    if recipe.needs_data and not sources:
+        raise SettingsError(f"{recipe.name} needs a dataset")
+    request = _Request(recipe, sources, Path(run), Path(init) if init else None, steps, device)
+    if processes == 1:
+        request.carry_out()
+    elif "WORLD_SIZE" in os.environ:
+        raise SettingsError("Under torchrun, leave out --processes and use its --nproc-per-node")
+    else:
+        _in_local_processes(request, processes)
+    return request.run
+
+
+@dataclass(frozen=True)
+class _Request:
+    recipe: Recipe
+    data: list[DatasetLike]
+    run: Path
+    init: Path | None
+    steps: int | None
+    device: str
+
+    def carry_out(self, meeting_file: Path | None = None) -> None:
+        datasets = [source if isinstance(source, Dataset) else Dataset(source) for source in self.data]
+        with join_world(self.device, meeting_file) as world:
+            run_training(self.recipe, datasets, self.run, world, self.init, self.steps)
+
+
+def _in_local_processes(request: _Request, count: int) -> None:
+    """torchrun would do, but its rendezvous listens on every interface."""
+    pick_device(request.device)
+    context = multiprocessing.get_context("spawn")
+    errors = context.SimpleQueue()
+    threads = max(1, torch.get_num_threads() // count)
+    with tempfile.TemporaryDirectory(prefix="gaitlu-train-") as folder, stop_requests() as asked_to_stop:
+        arguments = (request, count, threads, Path(folder) / "meeting", errors)
+        running = [context.Process(target=_member, args=(rank, *arguments)) for rank in range(count)]
+        for process in running:
+            process.start()
+        try:
+            status = _wait(running, asked_to_stop)
+        finally:
+            for process in running:
+                process.kill()
+                process.join()
+    if not errors.empty():
+        raise errors.get()
+    if status:
+        raise GaitluError(f"A training process ended with status {status}. The same command resumes the run.")
+
+
+def _wait(processes: Sequence[multiprocessing.process.BaseProcess], asked_to_stop: threading.Event) -> int:
+    """Until all have ended or one has failed."""
+    while alive := [process for process in processes if process.exitcode is None]:
+        if any(process.exitcode for process in processes):
+            break
+        if asked_to_stop.is_set():
+            for process in alive:
+                process.terminate()  # the loop takes it as a request to save and stop
+        multiprocessing.connection.wait([process.sentinel for process in alive], 0.5)
+    return next((process.exitcode for process in processes if process.exitcode), 0)
+
+
+def _member(rank: int, request: _Request, count: int, threads: int, meeting_file: Path, errors: Any) -> None:
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
+    torch.set_num_threads(threads)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        request.carry_out(meeting_file)
+    except (GaitluError, OSError) as error:
+        errors.put(error)
+        sys.exit(1)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -7,10 +7,10 @@ It is saved before the index, so it may run ahead of the dataset but never behin
 import json
 import shutil
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gaitlu.building.lock import LOCK_NAME, DatasetLock, dataset_lock, digest, ledger_store
 from gaitlu.building.trail import Trail
@@ -20,14 +20,12 @@ from gaitlu.pipeline.store import Store
 LEDGER_VERSION = 1
 LEDGER_NAME = "ledger.sqlite"
 
-Labels = tuple[str | None, str | None, str | None]  # subject, condition, view
-
 # A video is content. Its sources are the links and paths that lead to it, and its fingerprints the bytes they gave.
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE videos (
     id INTEGER PRIMARY KEY, span_count INTEGER, forgotten INTEGER NOT NULL DEFAULT 0,
-    subject TEXT, condition TEXT, view TEXT
+    subject TEXT, condition TEXT, view TEXT, label_all INTEGER
 );
 CREATE TABLE sources (key TEXT PRIMARY KEY, video INTEGER NOT NULL, name TEXT, stamp TEXT);
 CREATE TABLE fingerprints (fingerprint TEXT PRIMARY KEY, video INTEGER NOT NULL);
@@ -36,7 +34,7 @@ CREATE TABLE spans (
     PRIMARY KEY (video, number)
 );
 CREATE TABLE sequences (
-    id TEXT PRIMARY KEY, video INTEGER NOT NULL, span INTEGER, start_s REAL, end_s REAL, trail BLOB,
+    id TEXT PRIMARY KEY, video INTEGER NOT NULL, span INTEGER, start_s REAL, end_s REAL, trail BLOB, audit BLOB,
     forgotten INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE expansions (key TEXT PRIMARY KEY, entries TEXT NOT NULL);
@@ -45,6 +43,19 @@ CREATE INDEX sequences_by_video ON sequences (video, start_s);
 PRAGMA user_version = {LEDGER_VERSION};
 COMMIT;
 """
+
+
+class Labels(NamedTuple):
+    subject: str | None
+    condition: str | None
+    view: str | None
+
+
+class WalkRecord(NamedTuple):
+    id: str
+    start_s: float
+    end_s: float
+    forgotten: bool
 
 
 @dataclass(frozen=True)
@@ -142,7 +153,8 @@ class Ledger:
             )
             self._run("UPDATE sources SET name = NULL, stamp = NULL WHERE video = ?", (video,))
             self._run(
-                "UPDATE sequences SET forgotten = 1, start_s = NULL, end_s = NULL, trail = NULL WHERE video = ?",
+                "UPDATE sequences SET forgotten = 1, start_s = NULL, end_s = NULL, trail = NULL, audit = NULL "
+                "WHERE video = ?",
                 (video,),
             )
             ids += self._column("SELECT id FROM sequences WHERE video = ?", video)
@@ -151,7 +163,7 @@ class Ledger:
 
     def forget_sequence(self, sequence_id: str) -> bool:
         """Bar one walk for good, whatever id a later build would give it. Saves. False if the id is unknown."""
-        found = self._run("UPDATE sequences SET forgotten = 1 WHERE id = ?", (sequence_id,)).rowcount
+        found = self._run("UPDATE sequences SET forgotten = 1, audit = NULL WHERE id = ?", (sequence_id,)).rowcount
         self.save()
         return bool(found)
 
@@ -188,19 +200,24 @@ class Ledger:
         self._run("DELETE FROM expansions")
         self._run("DELETE FROM sequences WHERE NOT forgotten")
         self._run("DELETE FROM videos WHERE NOT forgotten AND id NOT IN (SELECT video FROM sequences)")
-        self._run("UPDATE videos SET span_count = NULL, subject = NULL, condition = NULL, view = NULL")
+        self._run(
+            "UPDATE videos SET span_count = NULL, subject = NULL, condition = NULL, view = NULL, label_all = NULL"
+        )
         for table in ("sources", "fingerprints"):
             self._run(f"DELETE FROM {table} WHERE video NOT IN (SELECT id FROM videos)")
 
     # Building
 
-    def expansion(self, key: str) -> Any:
-        """What a playlist or search gave when it was first expanded, or None."""
-        entries = self._column("SELECT entries FROM expansions WHERE key = ?", digest(key))
-        return json.loads(entries[0]) if entries else None
+    def expansion(self, key: str) -> str | None:
+        """What a playlist or search gave when it was first expanded."""
+        return next(iter(self._column("SELECT entries FROM expansions WHERE key = ?", digest(key))), None)
 
-    def keep_expansion(self, key: str, entries: Any) -> None:
-        self._run("INSERT OR REPLACE INTO expansions VALUES (?, ?)", (digest(key), json.dumps(entries)))
+    def keep_expansion(self, key: str, entries: str) -> None:
+        self._run("INSERT OR REPLACE INTO expansions VALUES (?, ?)", (digest(key), entries))
+
+    def edit_expansions(self, edit: Callable[[str], str]) -> None:
+        for key, entries in self._run("SELECT key, entries FROM expansions").fetchall():
+            self._run("UPDATE expansions SET entries = ? WHERE key = ?", (edit(entries), key))
 
     def find(self, key: str) -> tuple[VideoRecord | None, str | None]:
         """The video that a source led to, and the source's stamp at that time."""
@@ -212,25 +229,28 @@ class Ledger:
         done = self._column("SELECT number FROM spans WHERE video = ?", video)
         return VideoRecord(video, span_count, bool(forgotten), frozenset(done))
 
-    def admit(
-        self, key: str, name: str, stamp: str | None, fingerprint: str, span_count: int
-    ) -> tuple[VideoRecord, bool]:
-        """Record what a source holds. True if that has changed, in which case its spans are to be done again."""
+    def was_replaced(self, key: str, fingerprint: str) -> bool:
+        """Whether a source that has given sequences now holds content that the ledger has never seen."""
+        video = self._video_by_key(key)
+        return video is not None and self._video_by_fingerprint(fingerprint) is None and bool(self.walks(video))
+
+    def admit(self, key: str, name: str, stamp: str | None, fingerprint: str, span_count: int) -> VideoRecord:
+        """Record what a source holds. If a known source holds new bytes, all its spans are to be done again."""
         by_key, by_content = self._video_by_key(key), self._video_by_fingerprint(fingerprint)
         video = by_content or by_key or self._new_video()
-        changed = by_key is not None and by_content is None
-        if changed:
+        if by_key and not by_content:
             self._run("DELETE FROM spans WHERE video = ?", (video,))
         self._run("UPDATE videos SET span_count = ? WHERE id = ?", (span_count, video))
         self._run("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", (fingerprint, video))
         record = self.video(video)
-        printable = name.encode(errors="backslashreplace").decode()
-        about = (None, None) if record.forgotten else (printable, stamp)
+        about = (None, None) if record.forgotten else (name.encode(errors="replace").decode(), stamp)
         self._run("INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?)", (digest(key), video, *about))
-        return record, changed
+        return record
 
-    def label(self, video: int, labels: Labels) -> None:
-        self._run("UPDATE videos SET subject = ?, condition = ?, view = ? WHERE id = ?", (*labels, video))
+    def label(self, video: int, labels: Labels, label_all: bool) -> None:
+        """`label_all`: the subject goes to every sequence, even if the video shows several people at once."""
+        query = "UPDATE videos SET subject = ?, condition = ?, view = ?, label_all = ? WHERE id = ?"
+        self._run(query, (*labels, label_all, video))
 
     def has_walk(self, video: int, trail: Trail) -> bool:
         """Whether this walk is in the dataset already, or was forgotten."""
@@ -238,31 +258,36 @@ class Ledger:
         others = self._column(query, video, trail.end_s, trail.start_s)
         return any(trail.follows(Trail.from_bytes(other)) for other in others)
 
-    def add_span(self, video: int, number: int, span: SpanRecord, trails: dict[str, Trail]) -> None:
+    def add_walk(self, video: int, span: int, sequence_id: str, trail: Trail, audit: bytes | None = None) -> None:
+        self._run(
+            "INSERT INTO sequences VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
+            (sequence_id, video, span, trail.start_s, trail.end_s, trail.to_bytes(), audit),
+        )
+
+    def add_span(self, video: int, number: int, span: SpanRecord) -> None:
         self._run(
             "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?, ?)",
             (video, number, json.dumps(span.funnel), span.nobody, span.warning),
-        )
-        self._connection.executemany(
-            "INSERT INTO sequences VALUES (?, ?, ?, ?, ?, ?, 0)",
-            [(name, video, number, trail.start_s, trail.end_s, trail.to_bytes()) for name, trail in trails.items()],
         )
 
     def spans(self, video: int) -> list[SpanRecord]:
         rows = self._run("SELECT funnel, nobody, warning FROM spans WHERE video = ? ORDER BY number", (video,))
         return [SpanRecord(json.loads(funnel), bool(nobody), warning) for funnel, nobody, warning in rows]
 
-    def walks(self, video: int) -> list[tuple[str, float, float, bool]]:
-        """(id, start_s, end_s, forgotten) of a video's sequences, in order of time."""
-        query = "SELECT id, start_s, end_s, forgotten FROM sequences WHERE video = ? ORDER BY start_s"
-        return self._run(query, (video,)).fetchall()
+    def walks(self, video: int) -> list[WalkRecord]:
+        """In order of time."""
+        query = "SELECT id, start_s, end_s, forgotten FROM sequences WHERE video = ? ORDER BY start_s, trail"
+        return [WalkRecord(*row) for row in self._run(query, (video,))]
+
+    def audit_rows(self, sequence_id: str) -> bytes | None:
+        return next(iter(self._column("SELECT audit FROM sequences WHERE id = ?", sequence_id)), None)
 
     def video_ids(self) -> list[int]:
         return self._column("SELECT id FROM videos")
 
-    def labelled_videos(self) -> list[tuple[int, Labels]]:
-        query = "SELECT id, subject, condition, view FROM videos WHERE coalesce(subject, condition, view) IS NOT NULL"
-        return [(row[0], row[1:]) for row in self._run(query)]
+    def labelled_videos(self) -> list[tuple[int, Labels, bool]]:
+        query = "SELECT id, subject, condition, view, label_all FROM videos WHERE label_all NOT NULL AND NOT forgotten"
+        return [(row[0], Labels(*row[1:4]), bool(row[4])) for row in self._run(query)]
 
     def _new_video(self) -> int:
         return int(self._column("INSERT INTO videos DEFAULT VALUES RETURNING id")[0])

@@ -21,9 +21,11 @@ from gaitlu.pipeline.sequence import NARROW_PX
 VIEW_CLASSES = 7
 DEGREES_PER_CLASS = 15
 CLIP_FRAMES = 16
+DUMB_VARIANCE = 1.0  # the paper's name for a sequence whose tags vary no more than this is "dumb"
 FEATURE_SHAPE = (SIZE_PX // 2, NARROW_PX // 2)
 FORMAT_VERSION = 1
-DEFAULT_MODEL = Path(__file__).with_name("view.npz")
+MODEL_NAME = "view.npz"  # in a training run
+DEFAULT_MODEL = Path(__file__).with_name(MODEL_NAME)
 MAX_MODEL_BYTES = 256 * 2**20
 
 Layer = tuple[np.ndarray, np.ndarray]  # weights [in, out] and biases [out], with any batch norm folded in
@@ -55,12 +57,13 @@ class ViewTagger:
         try:
             self._layers = _read_layers(content)
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
-            raise GaitluError(f"{name} is not a view classifier made by `gaitlu tag train`: {error}") from None
+            raise GaitluError(f"{name} is not the {MODEL_NAME} of a view classifier's run: {error}") from None
 
     @classmethod
     def load(cls, path: Path | None = None) -> Self:
-        """A classifier's file, or by default the one that was trained on rendered walkers."""
-        path = path or DEFAULT_MODEL
+        """A classifier's file or training run, or by default the one that was trained on rendered walkers."""
+        path = Path(path or DEFAULT_MODEL).expanduser()
+        path = path / MODEL_NAME if path.is_dir() else path
         try:
             with path.open("rb") as file:
                 return cls(file.read(MAX_MODEL_BYTES), str(path))

@@ -53,35 +53,41 @@ def rendered_clips(count: int, seed: int = 0) -> ViewClips:
     return ViewClips(pixels, view_class(degrees), np.arange(count))
 
 
-def labelled_classes(dataset: Dataset) -> np.ndarray:
-    """Each sequence's class by its view label, which is in degrees from frontal. It is -1 without a label."""
-    labels = dataset.column("view")
-    classes = {label: _label_class(label, dataset) for label in set(labels)}
-    return np.array([classes[label] for label in labels], np.int64)
-
-
-def _label_class(label: str | None, dataset: Dataset) -> int:
-    if label is None:
-        return -1
+def label_class(label: str, layout: str | None) -> int | None:
+    """The class of a view label in degrees from frontal, or None if the label is not a number."""
     try:
         degrees = float(label.strip().removesuffix("°"))
     except ValueError:
-        degrees = math.nan
+        return None
     if not math.isfinite(degrees):
-        raise GaitluError(f"{dataset.store} has the view label {label!r}. Views must be degrees: 0 frontal, 90 side.")
-    return int(view_class(90 - degrees if dataset.manifest.layout == "casia-a" else degrees))  # its 00 is the side
+        return None
+    return int(view_class(90 - degrees if layout == "casia-a" else degrees))  # CASIA-A counts from the side
 
 
-def dataset_clips(dataset: Dataset) -> ViewClips:
+def _labelled_classes(dataset: Dataset) -> np.ndarray:
+    """Each sequence's class, or -1 if it has no view label."""
+    labels = dataset.column("view")
+    classes = {label: label_class(label, dataset.manifest.layout) for label in set(labels) - {None}}
+    if words := sorted(label for label, number in classes.items() if number is None):
+        raise GaitluError(f"{dataset.store} has the view label {words[0]!r}. Views must be degrees: 0 front, 90 side.")
+    if not classes:
+        raise GaitluError(f"{dataset.store} has no view labels to learn from")
+    return np.array([classes.get(label, -1) for label in labels], np.int64)
+
+
+def dataset_clips(datasets: list[Dataset]) -> ViewClips:
     """Every clip of the sequences that have a view label."""
-    classes = labelled_classes(dataset)
-    rows = np.flatnonzero(classes >= 0)
-    if len(np.unique(classes[rows])) < 2:
-        raise GaitluError(f"{dataset.store} needs view labels from at least two directions to train a view classifier")
-    counts = np.maximum(dataset.frames[rows] // CLIP_FRAMES, 1)
+    classes = [_labelled_classes(dataset) for dataset in datasets]
+    labelled = [dataset.filter(labels >= 0) for dataset, labels in zip(datasets, classes)]
+    known = np.concatenate([labels[labels >= 0] for labels in classes])
+    if len(np.unique(known)) < 2:
+        raise GaitluError("The view labels all fall in one class, and a view classifier needs at least two")
+
+    counts = np.maximum(np.concatenate([dataset.frames for dataset in labelled]) // CLIP_FRAMES, 1)
     pixels = np.empty((counts.sum(), *FEATURE_SHAPE), np.uint8)
-    for row, end, count in zip(tqdm(rows, "Reading", unit=" sequences", disable=None), counts.cumsum(), counts):
-        pixels[end - count : end] = np.rint(255 * clip_features(dataset.silhouettes(row)))
-    names = [subject or name for subject, name in zip(dataset.column("subject")[rows], dataset.column("id")[rows])]
-    people = np.unique(names, return_inverse=True)[1]
-    return ViewClips(pixels, classes[rows].repeat(counts), people.repeat(counts))
+    sequences = (dataset.silhouettes(row) for dataset in labelled for row in range(len(dataset)))
+    progress = tqdm(sequences, "Reading", len(counts), unit=" sequences", disable=None)
+    for silhouettes, end, count in zip(progress, counts.cumsum(), counts):
+        pixels[end - count : end] = np.rint(255 * clip_features(silhouettes))
+    names = [subject or name for each in labelled for subject, name in zip(each.column("subject"), each.column("id"))]
+    return ViewClips(pixels, known.repeat(counts), np.unique(names, return_inverse=True)[1].repeat(counts))

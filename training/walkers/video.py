@@ -81,7 +81,8 @@ def write_video(
     grain = rng.integers(0, 5, (2 * camera.height_px, camera.width_px, 3), np.uint8)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", fps, options={"preset": "ultrafast", "crf": "21", "threads": "1"})
-        stream.width, stream.height, stream.pix_fmt = camera.width_px, camera.height_px, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = camera.width_px, camera.height_px, "yuv420p"
         for visible in parts:
             picture = scene.copy()
             if visible:

@@ -1,0 +1,142 @@
+"""The page about a dataset. Apart from the samples, all of it comes from the index and the manifest."""
+
+import datetime
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.funnel import KEPT, UNITS
+from gaitlu.pipeline.shard import SHARD_FOLDER
+from gaitlu.pipeline.view import CLIP_FRAMES, DEGREES_PER_CLASS, DUMB_VARIANCE, VIEW_CLASSES
+from gaitlu.report.charts import Bar, Histogram, binned, round_step
+from gaitlu.report.page import compact, percent, render, settings_by_section
+from gaitlu.report.samples import galleries
+
+TWO_CLIPS = 2 * CLIP_FRAMES
+BINS = 10
+LISTED_LABELS = 14
+
+
+@dataclass(frozen=True)
+class Stage:
+    unit: str
+    kept: int
+    total: int
+    reasons: list[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Labels:
+    name: str
+    distinct: int
+    missing: int
+    commonest: list[tuple[str, int]]
+
+
+def dataset_page(dataset: Dataset, name: str, samples: int, seed: int) -> str:
+    manifest = dataset.manifest
+    return render(
+        "dataset.html",
+        name=name,
+        manifest=manifest,
+        expired=manifest.seal is not None and manifest.seal.expires < datetime.date.today(),
+        figures=_figures(dataset),
+        galleries=galleries(dataset, samples, seed),
+        histograms=histograms(dataset),
+        tagged=bool(len(_known(dataset, "view_mean"))),
+        sequences=len(dataset),
+        funnel=_stages(manifest.funnel),
+        labels=[labels for column in ("subject", "condition", "view") if (labels := _labels(dataset, column)).distinct],
+        settings=settings_by_section(manifest.settings),
+    )
+
+
+def _known(dataset: Dataset, column: str) -> np.ndarray:
+    return np.asarray(dataset.index[column].drop_null().to_numpy())
+
+
+def _figures(dataset: Dataset) -> list[tuple[str, str]]:
+    figures = [(f"{len(dataset):,}", "sequences"), (f"{int(dataset.frames.sum()):,}", "frames")]
+    if not len(dataset):
+        return figures
+    if (seconds := float((dataset.frames / dataset.column("fps")).sum())) > 0:  # NaN if any rate is unknown
+        size, unit = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 60 else (1, "s")
+        figures.append((f"{seconds / size:,.1f} {unit}", "of walking"))
+    figures.append((percent(float(np.mean(dataset.frames >= TWO_CLIPS))), "long enough for two disjoint clips"))
+    if len(variances := _known(dataset, "view_variance")):
+        figures.append((percent(float(np.mean(variances > DUMB_VARIANCE))), "change their view"))
+    return [*figures, (f"{compact(sum(dataset.store.sizes(SHARD_FOLDER).values()))}B", "of shards")]
+
+
+def histograms(dataset: Dataset) -> list[Histogram]:
+    """One for each measure that the dataset has."""
+    charts = {
+        "frames": _lengths,
+        "view_mean": _views,
+        "view_variance": _view_variances,
+        "height_px": _heights,
+        "quality": _qualities,
+    }
+    return [chart(values) for column, chart in charts.items() if len(values := _known(dataset, column))]
+
+
+def _lengths(frames: np.ndarray) -> Histogram:
+    # An edge falls on two clips' length, so that the short sequences have bars of their own.
+    width = CLIP_FRAMES if np.percentile(frames, 90) < BINS * CLIP_FRAMES else TWO_CLIPS
+    bars = [replace(bar, muted=number * width < TWO_CLIPS) for number, bar in enumerate(binned(frames, width, BINS))]
+    note = (
+        f"Median {np.median(frames):,.0f}, mean {frames.mean():,.0f}, from {frames.min():,} to {frames.max():,}. "
+        f"Grey: under {TWO_CLIPS} frames, too short for GaitSSB's two disjoint clips."
+    )
+    return Histogram("Length", "frames", bars, note, edge_labels=True)
+
+
+def _views(means: np.ndarray) -> Histogram:
+    counts = np.bincount(np.floor(means + 0.5).astype(np.int64), minlength=VIEW_CLASSES)
+    bars = [Bar(f"{number * DEGREES_PER_CLASS}°", count) for number, count in enumerate(counts.tolist())]
+    note = f"The mean of a sequence's clip tags. {percent(counts[:2].sum() / len(means))} are frontal: 0° or 15°."
+    return Histogram("View", "front or back, to side", bars, note)
+
+
+def _view_variances(variances: np.ndarray) -> Histogram:
+    counts = np.bincount(np.ceil(variances).clip(1, 7).astype(np.int64) - 1, minlength=7).tolist()
+    labels = [*(f"≤{top}" for top in range(1, 7)), ">6"]
+    bars = [Bar(label, count, muted=top <= DUMB_VARIANCE) for top, (label, count) in enumerate(zip(labels, counts), 1)]
+    note = (
+        f"Grey: the {percent(float(np.mean(variances <= DUMB_VARIANCE)))} whose view hardly changes. "
+        "The paper calls them dumb, and GaitSSB samples them less."
+    )
+    return Histogram("View variance", "over a sequence's clips, in 15° classes", bars, note)
+
+
+def _heights(heights: np.ndarray) -> Histogram:
+    width = round_step(max(float(np.percentile(heights, 98) - heights.min()) / (BINS - 1), 2))
+    bars = binned(heights, width, BINS, start=heights.min() // width * width)
+    note = f"Median {np.median(heights):,.0f}. {percent(float(np.mean(heights < 64)))} were enlarged to reach 64."
+    return Histogram("Height in the source", "pixels", bars, note, edge_labels=True)
+
+
+def _qualities(qualities: np.ndarray) -> Histogram:
+    width = 0.1 if qualities.min() < 0.5 else 0.05
+    bars = binned(qualities, width, BINS, start=1 - BINS * width, open_ended=False)
+    note = f"Median {np.median(qualities):.2f}, lowest {qualities.min():.2f}."
+    return Histogram("Quality", "score, up to 1", bars, note, edge_labels=True)
+
+
+def _stages(funnel: dict[str, dict[str, int]]) -> list[Stage]:
+    counted = ((unit, Counter(funnel.get(unit, {}))) for unit in dict.fromkeys([*UNITS, *funnel]))
+    return [
+        Stage(unit, outcomes[KEPT], outcomes.total(), [each for each in outcomes.most_common() if each[0] != KEPT])
+        for unit, outcomes in counted
+        if outcomes.total()
+    ]
+
+
+def _labels(dataset: Dataset, column: str) -> Labels:
+    counts = pc.value_counts(dataset.index[column].drop_null())
+    top = counts.take(np.argsort(-counts.field("counts").to_numpy(), kind="stable")[:LISTED_LABELS])
+    commonest = sorted((each["values"], each["counts"]) for each in top.to_pylist())
+    return Labels(column, len(counts), dataset.index[column].null_count, commonest)

@@ -91,9 +91,12 @@ class Dataset:
         first = int(np.min(frames))
         return unpack_pixels(self.pixels(row, first, int(np.max(frames)) + 1 - first)[np.subtract(frames, first)])
 
+    def has_skeletons(self, row: int) -> bool:
+        return "skeletons" in self._locate(row)[1]
+
     def skeletons(self, row: int) -> np.ndarray | None:
         """float16 [T, 17, (x, y, visibility)], or None if the segmenter gave no landmarks."""
-        if "skeletons" not in self._locate(row)[1]:
+        if not self.has_skeletons(row):
             return None
         return self._read(row, "skeletons", int(self._starts[row]), int(self.frames[row]))
 

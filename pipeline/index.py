@@ -63,9 +63,9 @@ def write_index(store: Store, index: pa.Table) -> None:
     store.write(INDEX_NAME, memoryview(sink.getvalue()))
 
 
-def read_index(store: Store) -> pa.Table:
+def read_index(store: Store, columns: list[str] | None = None) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(store.read(INDEX_NAME)), page_checksum_verification=True)
-        return file.read(use_threads=False)
+        return file.read(columns, use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise GaitluError(f"The index of {store} is missing or damaged: {error}") from None

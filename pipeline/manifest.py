@@ -21,7 +21,11 @@ class Seal(BaseModel):
 
     purpose: str
     terms: str
-    expires: datetime.date
+    expires: datetime.date  # the last day of use
+
+    @property
+    def expired(self) -> bool:
+        return self.expires < datetime.date.today()
 
 
 class Manifest(BaseModel):

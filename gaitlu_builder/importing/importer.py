@@ -4,9 +4,8 @@ import multiprocessing
 import os
 import re
 import tempfile
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from gaitlu.pipeline.flow import FlowSource
 from gaitlu.pipeline.funnel import KEPT, Funnel
 from gaitlu.pipeline.index import INDEX_NAME, index_table, write_index
 from gaitlu.pipeline.manifest import MANIFEST_NAME, Manifest
+from gaitlu.pipeline.parallel import map_ahead
 from gaitlu.pipeline.shard import ShardWriter, shard_file
 from gaitlu.pipeline.store import PARTIAL_SUFFIX, Store
 from gaitlu.pipeline.view import ViewTagger
@@ -119,15 +119,9 @@ def _read_all(reader: SequenceReader, found: list[Found], workers: int) -> Itera
         return
     workers = min(workers, len(batches))
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), worker.start, (reader,))
-    running: deque[Future[Batch]] = deque()
     try:
-        for batch in batches:
-            with _one_blas_thread():  # the pool starts its processes as work arrives
-                running.append(pool.submit(worker.read, batch))
-            if len(running) > 4 * workers:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        with _one_blas_thread():
+            yield from map_ahead(pool, worker.read, batches, 4 * workers)
     except BrokenProcessPool:
         raise GaitluError("A worker process died, perhaps for lack of memory. Try fewer with --workers.") from None
     finally:

@@ -1,7 +1,7 @@
 """Applying a protocol to embeddings. Of equally near gallery sequences, the earlier one wins."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from gaitlu.training.evaluation.protocols import PartitionLike, Protocol, get_pr
 from gaitlu.training.evaluation.result import Count, Result
 
 RANKS = (1, 5, 10)
+MAX_VIEWS = 360
 
 
 def evaluate(
@@ -24,18 +25,24 @@ def evaluate(
     distance: str = "euclidean",
     device: str = "cpu",
     progress: bool = False,
+    trained_on: Iterable[str] = (),
 ) -> Result:
-    """Score the protocol's test subjects. Embeddings of other subjects are ignored."""
+    """Score the protocol's test subjects. Embeddings of other subjects are ignored.
+
+    `trained_on` names the subjects that the model has seen, so that testing one of them can be pointed out.
+    """
     protocol = get_protocol(protocol, partition)
-    tested = protocol.require_test_rows(embeddings.subject)
-    if protocol.unlabelled_probes:
-        tested &= embeddings.subject != protocol.unlabelled_probes
-    gallery, groups = _choose(embeddings, protocol, tested)
-    probes = np.flatnonzero(np.any(list(groups.values()), axis=0))
-    result = Result(protocol.name, protocol.title, distance, _counts(embeddings, protocol, tested, gallery, probes))
-    result.unofficial = protocol.unofficial
-    result.notes += [f"No probes for {name}, so it has no score." for name, rows in groups.items() if not rows.any()]
-    groups = {name: rows[probes] for name, rows in groups.items() if rows.any()}
+    rows = choose_rows(embeddings, protocol)
+    gallery, probes = rows.gallery, rows.probes
+    counts = _counts(embeddings, protocol, rows)
+    result = Result(protocol.name, protocol.title, distance, counts, unofficial=protocol.unofficial)
+    result.notes += [f"No probes for {name}, so it has no score." for name, of in rows.groups.items() if not of.any()]
+    groups = {name: of for name, of in rows.groups.items() if of.any()}
+    if seen := set(trained_on).intersection(embeddings.subject[probes].tolist()):
+        result.notes.append(
+            f"WARNING: the model was trained on {len(seen)} subjects with the labels of test subjects "
+            f"({summarise(seen)}). If they are the same people, the scores are too high."
+        )
     if np.isin(probes, gallery).any():
         result.notes.append("Probes are in the gallery too. None matches itself, but cuts of one video match easily.")
     identities = np.unique(embeddings.subject, return_inverse=True)[1]
@@ -54,8 +61,18 @@ def evaluate(
     return result
 
 
-def _choose(embeddings: Embeddings, protocol: Protocol, tested: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The gallery's rows, and a mask of probes for each score."""
+@dataclass(frozen=True)
+class Rows:
+    tested: np.ndarray  # a mask of the test subjects' sequences
+    gallery: np.ndarray  # row numbers
+    probes: np.ndarray
+    groups: dict[str, np.ndarray]  # for each score, a mask over the probes
+
+
+def choose_rows(embeddings: Embeddings, protocol: Protocol) -> Rows:
+    """The part that each sequence plays. It needs only the labels, and fails if they do not fit the protocol."""
+    everyone = protocol.require_test_rows(embeddings.subject)
+    tested = everyone & (embeddings.subject != (protocol.unlabelled_probes or ""))
     conditions = embeddings.condition
     in_gallery = None if protocol.gallery is None else tested & matching(conditions, protocol.gallery)
     if protocol.probe_sequences is not None and not protocol.probes:
@@ -75,12 +92,19 @@ def _choose(embeddings: Embeddings, protocol: Protocol, tested: np.ndarray) -> t
                 f"The test subjects have no {role} sequences for {protocol.name}. Expected: "
                 f"{summarise(wanted or ['any other condition'], 6)}. Conditions found: {summarise(conditions[tested])}."
             )
-    return np.flatnonzero(in_gallery), groups
+    views = np.unique(embeddings.view[in_gallery | is_probe]).tolist()
+    if protocol.method == "cross-view" and ("" in views or len(views) > MAX_VIEWS):
+        raise GaitluError(
+            f"{protocol.name} compares views, so every sequence needs one of at most {MAX_VIEWS} view labels. "
+            f"Views found: {summarise(views)}. The protocol `custom` needs none."
+        )
+    groups = {name: rows[is_probe] for name, rows in groups.items()}
+    return Rows(everyone, np.flatnonzero(in_gallery), np.flatnonzero(is_probe), groups)
 
 
-def _counts(
-    embeddings: Embeddings, protocol: Protocol, tested: np.ndarray, gallery: np.ndarray, probes: np.ndarray
-) -> dict[str, Count]:
+def _counts(embeddings: Embeddings, protocol: Protocol, rows: Rows) -> dict[str, Count]:
+    gallery, probes = rows.gallery, rows.probes
+    tested = rows.tested & (embeddings.subject != (protocol.unlabelled_probes or ""))
     subjects = np.unique(embeddings.subject[tested])
     expected = protocol.subjects
     if expected is None and protocol.test is not None:
@@ -147,11 +171,6 @@ def _score_across_views(
 ) -> None:
     result.views = sorted(np.union1d(views[gallery], views[probes]).tolist(), key=natural_order)
     size = len(result.views)
-    if not 2 <= size <= 360 or "" in result.views:
-        raise GaitluError(
-            f"{protocol.name} compares views, so every sequence needs a view label, and there must be 2 to 360 of "
-            f"them. Views found: {summarise(result.views)}. The protocol `custom` needs none."
-        )
     number_of = {view: number for number, view in enumerate(result.views)}
     probe_views = np.array([number_of[view] for view in views[probes].tolist()])
     names = [*groups, *["matchable_probes"] * protocol.also_matchable]

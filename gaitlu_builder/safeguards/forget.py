@@ -18,7 +18,7 @@ from gaitlu.safeguards.checks import ShardError, read_contents
 from gaitlu.safeguards.removal import remove_sequences
 from gaitlu.safeguards.verify import can_rebuild
 from gaitlu.sources import FetchSettings, Source, fingerprint, read_sources
-from gaitlu.sources.expansion import folder_videos, kept_videos
+from gaitlu.sources.expansion import blank_entries, folder_videos, kept_videos
 
 
 def forget(store: Store, sources: Collection[str] = (), ids: Collection[str] = (), unbuilt: bool = False) -> int:
@@ -42,16 +42,19 @@ def forget(store: Store, sources: Collection[str] = (), ids: Collection[str] = (
             ledger.forget_source(key, content)
         for name in ids:
             ledger.forget_sequence(name)
+        if videos:
+            ledger.edit_expansions(lambda kept: blank_entries(kept, lambda key: _is_forgotten(ledger, key)))
+            ledger.save()
         return remove_sequences(store, ids | ledger.forgotten_ids(), ledger.lock)
 
 
 def _require_ids(store: Store, ids: set[str]) -> None:
-    """An id in a shard that the index has already let go of counts: its forget was killed before the last step."""
     index = read_index(store)
     unknown = ids - set(index["id"].filter(pc.is_in(index["id"], pa.array(ids, pa.string()))).to_pylist())
     for name in find_leftovers(store, index) if unknown else ():
         with suppress(ShardError):
-            unknown -= set(read_contents(store, Path(name).stem)[0])
+            if unknown.intersection(read_contents(store, Path(name).stem)[0]):
+                return  # this same forget was killed while it deleted the old shards
     if unknown:
         raise GaitluError(f"{store} holds no sequence {', '.join(sorted(unknown))}. Nothing was removed.")
 
@@ -74,6 +77,11 @@ def _members(ledger: Ledger, source: Source) -> Iterable[Source]:
         with suppress(VideoError):
             return folder_videos(source, FetchSettings())
     return [source]
+
+
+def _is_forgotten(ledger: Ledger, key: str) -> bool:
+    video, _ = ledger.find(key)
+    return video is not None and video.forgotten
 
 
 def _fingerprint(video: Source) -> str | None:

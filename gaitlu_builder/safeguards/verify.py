@@ -1,6 +1,5 @@
 """Is a dataset whole, and does it hold nothing but what the format allows?"""
 
-import datetime
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -53,7 +52,7 @@ def verify_dataset(store: Store) -> Verdict:
         )
     if seal_is_unfinished(store, manifest):
         verdict.problems.append(f"The seal is unfinished ({CARD_NAME} is missing, or the ledger remains): seal again")
-    if manifest.seal and manifest.seal.expires < datetime.date.today():
+    if manifest.seal and manifest.seal.expired:
         verdict.notes.append(f"The dataset expired on {manifest.seal.expires}: it may no longer be used for training.")
     if can_rebuild(store, manifest):
         _consult_ledger(store, index, is_damaged, verdict)

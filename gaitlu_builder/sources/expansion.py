@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
@@ -88,6 +88,12 @@ def kept_videos(parent: Source, text: str) -> list[Source]:
         kind = "site" if embedded else row["kind"]
         members.append(Source(kind, row["link"] or parent.location, row["name"], row["key"], embedded=embedded))
     return members
+
+
+def blank_entries(text: str, is_forgotten: Callable[[str], bool]) -> str:
+    """A kept playlist in which only the keys of its forgotten videos remain."""
+    blank = {"name": "a forgotten video", "link": None}
+    return json.dumps([row | blank if is_forgotten(row["key"]) else row for row in json.loads(text)])
 
 
 def folder_videos(source: Source, settings: FetchSettings) -> list[Source]:

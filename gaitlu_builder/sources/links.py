@@ -37,7 +37,10 @@ class Link:
         self.host = parts["host"].lower() if self.is_web else parts["host"]
         self.path = parts["path"]
         self.fragment = parts["fragment"] or ""
-        self._parameters = [pair.partition("=") for pair in (parts["query"] or "").split("&") if pair]
+        query = parts["query"] or ""
+        if not self.is_web and "=" not in query:  # an object's name may hold `?` and `#`
+            self.path, query, self.fragment = text[parts.start("path") :], "", ""
+        self._parameters = [pair.partition("=") for pair in query.split("&") if pair]
 
     @property
     def is_web(self) -> bool:
@@ -54,7 +57,8 @@ class Link:
             f"{key}={value if key.lower() in _PUBLIC_PARAMETERS else HIDDEN}" if value.strip("=") else HIDDEN
             for key, _, value in self._parameters
         ]
-        return self._joined(re.sub(r";[^/=]*=[^/]*", f";{HIDDEN}", self.path), shown)  # `;jsessionid=...`
+        name = self._joined(re.sub(r";[^/=]*=[^/]*", f";{HIDDEN}", self.path), shown)  # `;jsessionid=...`
+        return re.sub(r"://[^/:]*:[^/]*@", f"://{HIDDEN}@", name)  # a link within the link
 
     @property
     def identity(self) -> str:
@@ -67,7 +71,7 @@ class Link:
             if not (signed and (_SIGNATURE.fullmatch(key) or _CLOUD_SIGNATURE.fullmatch(key)))
         ]
         if not self.is_web:
-            return self._joined(self.path, lasting) + (self.fragment and f"#{self.fragment}")
+            return self._joined(self.path, lasting)
         return self._joined(unquote(self.path), sorted(lasting))
 
     @property
@@ -93,8 +97,12 @@ def is_link(text: str) -> bool:
 
 def redact(text: str, location: str = "") -> str:
     """Another library's message, without the credentials of the links in it, or those of `location` anywhere."""
-    text = _LINK_IN_TEXT.sub(lambda found: Link(found[0]).name, text)
     for secret in sorted(Link(location).secrets if is_link(location) else (), key=len, reverse=True):
-        if len(secret) > 3:  # `dl=1` must not blank every 1 in the message
+        if len(secret) > 3:  # `n=1` must not blank every 1 in the message
             text = text.replace(secret, HIDDEN)
-    return text
+    return _LINK_IN_TEXT.sub(lambda found: Link(found[0]).name, text)
+
+
+def redact_mistyped(text: str) -> str:
+    """Text that is neither a link nor a file, without whatever would be a credential if a link was meant."""
+    return re.sub(r"\?.*=.*", f"?{HIDDEN}", re.sub(r"[^/\s]*:[^/\s]*@", f"{HIDDEN}@", redact(text)))

@@ -129,28 +129,33 @@ def _table_sources(
 
 
 def _line_sources(path: Path, folder: Path, lines: list[str], first: int) -> Iterator[Source]:
-    is_table = path.suffix.lower() in (".csv", ".tsv")
+    is_headless_table = path.suffix.lower() in (".csv", ".tsv") and not first
+
+    def exists(text: str) -> bool:
+        return not is_link(text) and os.path.lexists(find_path(text, folder))
+
     for number, line in enumerate(lines[first:], first + 1):
         text, origin = _trim(line), f"{path}, line {number}"
         if _is_comment(text) or not text.strip(f'{_DELIMITERS} "'):
             continue
-        if not os.path.lexists(find_path(text, folder)):  # a file's own name may hold quotes, commas or ` #`
+        if not exists(text):  # a file's own name may hold quotes, commas or ` #`
             quoted = _QUOTED.fullmatch(text)
             text = _unquote(text) if quoted else re.sub(r"\s+#\s.*|\s+#[^.]*$", "", text).rstrip(f"{_DELIMITERS} ")
-            if not os.path.lexists(find_path(text, folder)) and _has_several_cells(text, is_table):
+            if not exists(text) and _has_several_cells(text, is_headless_table and not quoted):
                 raise SettingsError(
                     f"{origin} has several columns, but no header names them. "
-                    "Start the list with a row such as: path,subject,condition,view"
+                    "Give one video a line, or start the list with a row such as: path,subject,condition,view"
                 )
         if text:
             yield replace(parse_source(text, folder), origin=origin)
 
 
 def _has_several_cells(text: str, is_table: bool) -> bool:
-    first, *others = re.split(f"[{_DELIMITERS}]", text.partition("?")[0])  # a query may hold any of them
-    if "\t" in text or '","' in text:
+    """Outside a table a comma may belong to a link, so it counts only where a video's name has plainly ended."""
+    if "\t" in text or re.search(r"""["'][,; ]+["']|[,; ]https?://""", text):
         return True
-    return bool(others) and (first.strip('" ').lower().endswith(VIDEO_SUFFIXES) or (is_table and not is_link(text)))
+    first, *others = re.split(f"[{_DELIMITERS}]", text)
+    return bool(others) and (is_table or first.strip('" ').lower().endswith(VIDEO_SUFFIXES))
 
 
 def _looks_like_video(line: str) -> bool:

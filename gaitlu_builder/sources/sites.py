@@ -15,7 +15,17 @@ from gaitlu.pipeline.errors import VideoError
 from gaitlu.sources.extractors import import_yt_dlp
 from gaitlu.sources.links import Link, is_link, redact
 from gaitlu.sources.source import Source, make_key, parse_source
-from gaitlu.sources.transfer import FetchSettings, Meter, PassingError, Progress, causes, network_error, status_error
+from gaitlu.sources.transfer import (
+    FIRST_PAUSE_S,
+    FetchSettings,
+    Meter,
+    PassingError,
+    Progress,
+    causes,
+    network_error,
+    stall_error,
+    status_error,
+)
 
 Info = dict[str, Any]  # yt-dlp's description of a video, a playlist, or a reference to either
 _REFERENCES = ("url", "url_transparent")
@@ -28,9 +38,10 @@ _SILENT = logging.Logger("yt-dlp", logging.CRITICAL)
 def list_videos(source: Source, settings: FetchSettings) -> list[Source]:
     """What a link stands for: itself, or up to one more than `max_playlist_videos` entries."""
     with _session(source, settings) as session:
-        info = _describe(session, source.location)
+        info = _describe(session, source.location, _REFERENCES)
         if "entries" not in info:
-            is_file = info.get("direct") and not info.get("formats", [{}])[0].get("manifest_url")
+            is_stream = any("manifest_url" in stream for stream in info.get("formats") or ())
+            is_file = info.get("direct") and not is_stream and info.get("original_url") == source.location
             return [replace(source, kind="http") if is_file else source]
         entries = _entries(session, source, info)
         return [member for member, _ in itertools.islice(entries, settings.max_playlist_videos + 1)]
@@ -40,7 +51,7 @@ def find_entry(source: Source, settings: FetchSettings) -> tuple[Source, Info]:
     """List an embedded source's page again, for an address that could not be kept."""
     with _session(source, settings) as session:
         page = parse_source(source.location)
-        entries = _entries(session, page, _describe(session, source.location))
+        entries = _entries(session, page, _describe(session, source.location, _REFERENCES))
         # New entries push the old ones down, so look further than the first listing did.
         for member, info in itertools.islice(entries, 2 * settings.max_playlist_videos):
             if member.key == source.key:
@@ -68,7 +79,7 @@ def download_video(
         "match_filter": refuse_live,
     }
     with _session(source, settings, **options) as session:
-        info = info or _describe(session, source.location)
+        info = info or _describe(session, source.location, ("url",))
         if "entries" in info:
             entries = list(itertools.islice(_entries(session, source, info), 2))
             if len(entries) != 1:
@@ -80,11 +91,11 @@ def download_video(
     return Path(downloads[0]["filepath"])
 
 
-def _describe(session: Any, link: str, extractor: str | None = None) -> Info:
-    """Follow plain references to a video or a playlist, whose entries are not yet fetched."""
+def _describe(session: Any, link: str, follow: tuple[str, ...], extractor: str | None = None) -> Info:
+    """Follow references of the given types to a video, or to a playlist whose entries are not yet fetched."""
     for _ in range(_MAX_REFERENCES):
         info: Info = session.extract_info(link, download=False, process=False, ie_key=extractor) or {}
-        if info.get("_type") != "url":
+        if info.get("_type") not in follow:
             return info
         link, extractor = info["url"], info.get("ie_key")
     raise VideoError("the link redirects without end")
@@ -97,7 +108,7 @@ def _entries(session: Any, parent: Source, playlist: Info, depth: int = 0) -> It
             continue
         is_reference = entry.get("_type") in _REFERENCES
         if is_reference and entry.get("ie_key") == "YoutubeTab" and depth < _MAX_NESTING:
-            entry, is_reference = _describe(session, entry["url"], "YoutubeTab"), False
+            entry, is_reference = _describe(session, entry["url"], _REFERENCES, "YoutubeTab"), False
         if "entries" in entry:
             if depth < _MAX_NESTING:
                 yield from _entries(session, parent, entry, depth + 1)
@@ -105,7 +116,7 @@ def _entries(session: Any, parent: Source, playlist: Info, depth: int = 0) -> It
         address = utils.unsmuggle_url(entry.get("url") or (entry.get("formats") or [{}])[0].get("url") or "")[0]
         # Only web links count: a stranger's playlist must not name our files or our storage.
         link = Link(address) if is_link(address) else None
-        if link and not link.is_web:
+        if not (link.is_web if link else not is_reference or entry.get("ie_key")):
             continue
         if link and is_reference:
             yield parse_source(address), entry
@@ -120,11 +131,30 @@ def _entries(session: Any, parent: Source, playlist: Info, depth: int = 0) -> It
 def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterator[Any]:
     """yt-dlp's Python interface reads no configuration file and no browser's cookies."""
     yt_dlp = import_yt_dlp()
+    refusal: VideoError | None = None
+
+    class Session(yt_dlp.YoutubeDL):  # type: ignore[name-defined]
+        def urlopen(self, request: Any) -> Any:
+            """Its downloaders report a bad status as text alone, without Retry-After."""
+            nonlocal refusal
+            refusal = None
+            try:
+                return super().urlopen(request)
+            except yt_dlp.networking.exceptions.HTTPError as error:
+                refusal = status_error(error.status, error.response.headers)
+                raise
+
+    def pause_before_segment(n: int) -> float:
+        if refusal and not (isinstance(refusal, PassingError) and refusal.retry_after_s is None):
+            raise refusal
+        return min(FIRST_PAUSE_S * 2.0**n, settings.max_wait_s)
+
     defaults = {
         "logger": _SILENT,
         "color": "never",
         "noprogress": True,
         "noplaylist": True,
+        "extract_flat": "in_playlist",  # a playlist met while downloading one video is not downloaded
         "cachedir": False,
         "remote_components": [],
         "geo_bypass": False,  # by default it forges a header to get past regional refusals
@@ -132,7 +162,7 @@ def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterato
         "retries": 0,  # ours honour Retry-After; a later attempt resumes the partial file
         "extractor_retries": 0,
         "fragment_retries": settings.attempts - 1,
-        "retry_sleep_functions": {"fragment": lambda n: min(2.0**n, settings.max_wait_s)},
+        "retry_sleep_functions": {"fragment": pause_before_segment},
         "skip_unavailable_fragments": False,
         # One stream, so nothing needs merging. At equal size: no sound, and the codec that decodes fastest.
         "format": "bv*",
@@ -143,30 +173,29 @@ def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterato
         "updatetime": False,
     }
     try:
-        with yt_dlp.YoutubeDL(defaults | options) as session:
+        with Session(defaults | options) as session:
             yield session
-    except (yt_dlp.utils.YoutubeDLError, ValueError) as error:
-        raise _explain(error, source, settings) from None
+    except (yt_dlp.utils.YoutubeDLError, ValueError, LookupError, TypeError, AttributeError) as error:
+        # An extractor that a site's redesign has broken raises any of these, and only that video should fail.
+        raise _explain(error, refusal, source, settings) from None
 
 
-def _explain(error: Exception, source: Source, settings: FetchSettings) -> Exception:
-    yt_dlp = import_yt_dlp()
-    for cause in causes(error):
-        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
-            return cause
-        if isinstance(cause, yt_dlp.networking.exceptions.HTTPError):
-            return status_error(cause.status, cause.response.headers)
-        if isinstance(cause, yt_dlp.utils.UnsupportedError):
-            return VideoError("the link leads to an HTML page or a file in which yt-dlp finds no video")
+def _explain(error: Exception, refusal: VideoError | None, source: Source, settings: FetchSettings) -> Exception:
+    if any(isinstance(cause, import_yt_dlp().utils.UnsupportedError) for cause in causes(error)):
+        return VideoError("the link leads to an HTML page or a file in which yt-dlp finds no video")
     if fault := network_error(error, settings):
         return fault
+    for code in (errno.ENOSPC, errno.EDQUOT):
+        if f"[Errno {code}]" in str(error):
+            return OSError(code, os.strerror(code))
+    if refusal and "HTTP Error" in str(error):
+        return refusal
     message = redact(str(error), source.location)
     message = re.sub(r"^ERROR:\s*(\[[^]]*\]\s*(\S+: )?)?|; please report this issue.*", "", message, flags=re.DOTALL)
     if "Requested format is not available" in message:
         return VideoError("the site offers no video stream for it")
     if "Did not get any data blocks" in message or "downloaded file is empty" in message:
         return VideoError("the file is empty")
-    # A failed download comes as text alone.
-    if status := re.search(r"HTTP Error (\d{3})", message):
-        return status_error(int(status[1]), {})
-    return PassingError(message) if "Got error" in message else VideoError(message)
+    if "Got error" not in message:  # how its downloaders begin a network fault
+        return VideoError(message)
+    return stall_error(settings) if "timed out" in message else PassingError(message.replace("Got error", "cut short"))

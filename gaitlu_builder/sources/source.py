@@ -7,11 +7,11 @@ import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from gaitlu.pipeline.errors import SettingsError
 from gaitlu.sources import extractors
-from gaitlu.sources.links import HIDDEN, Link, is_link
+from gaitlu.sources.links import HIDDEN, Link, is_link, redact_mistyped
 
 Kind = Literal["file", "http", "storage", "site"]
 LABELS = ("subject", "condition", "view")
@@ -63,16 +63,21 @@ def make_key(identity: str) -> str:
 
 def parse_source(text: str, folder: Path = Path()) -> Source:
     """Classify a path, link or search without using the network. A relative path starts at `folder`."""
+    if "\0" in text:
+        raise SettingsError("A path or link cannot hold a NUL character")
     if text.lower().startswith("file://"):
-        return file_source(find_path(url2pathname(urlsplit(text).path), folder))
+        return file_source(find_path(url2pathname(text[len("file://") :].removeprefix("localhost")), folder))
     if is_link(text):
         return _link_source(text)
     path = find_path(text, folder)
-    if _SEARCH.fullmatch(text) and not os.path.lexists(path):
+    if os.path.lexists(path):
+        return file_source(path)
+    if _SEARCH.fullmatch(text):
         return Source("site", text, text, make_key(text))
     if _BARE_ADDRESS.match(text) and not os.path.lexists(folder / text.partition("/")[0]):
         return _link_source(f"https://{text}")
-    return file_source(path)
+    missing = file_source(path)
+    return missing if (name := redact_mistyped(text)) == text else replace(missing, name=name)
 
 
 def file_source(path: Path) -> Source:

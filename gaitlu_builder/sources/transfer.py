@@ -99,11 +99,15 @@ def status_error(status: int, headers: Mapping[str, str]) -> VideoError:
     return PassingError(cause if wait_s is None else f"{cause}: the server asks for a wait of {wait_s:.0f} s", wait_s)
 
 
+def stall_error(settings: FetchSettings) -> VideoError:
+    return PassingError(f"the reply stalled: timed out after {settings.timeout_s:g} s without data")
+
+
 def network_error(error: BaseException, settings: FetchSettings) -> VideoError | None:
     """The network fault beneath a library's exception, in words that hold no link. None if there is none."""
     for cause in causes(error):
         if isinstance(cause, TimeoutError):
-            return PassingError(f"the reply stalled: timed out after {settings.timeout_s:g} s without data")
+            return stall_error(settings)
         if isinstance(cause, ssl.SSLCertVerificationError):
             return VideoError(f"the server's TLS certificate is not trusted: {cause.verify_message}")
         if isinstance(cause, socket.gaierror):

@@ -1,0 +1,133 @@
+import hashlib
+import itertools
+import os
+import signal
+import sys
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gaitlu.building import lock
+from gaitlu.building.ledger import SpanRecord, open_ledger
+from gaitlu.building.trail import Trail
+from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.index import index_table, write_index
+from gaitlu.pipeline.manifest import Manifest
+from gaitlu.pipeline.sequence import GaitSequence, SequenceInfo
+from gaitlu.pipeline.shard import ShardWriter
+from gaitlu.pipeline.store import Store
+from gaitlu.sources import fingerprint, parse_source
+
+
+@dataclass
+class Built:
+    """A dataset and its ledger, as a build leaves them: a shard a video."""
+
+    location: str
+    folder: Path  # where its files really lie
+    videos: list[Path]
+    ids: list[list[str]]  # by video, in order of time
+
+    @property
+    def ledger(self):
+        return self.folder.with_suffix(".ledger")
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
+
+    def stored(self):
+        return b"".join(self.files().values())
+
+    def shard_of(self, video):
+        dataset = Dataset(self.location)
+        return self.folder / f"shards/{dataset.column('shard')[dataset.row_of(self.ids[video][0])]}.npz"
+
+    def contents(self):
+        """Each sequence's index entry, by a hash of its arrays."""
+        return {
+            hashlib.sha256(
+                b"".join(part.tobytes() for part in (s.silhouettes, s.skeletons, s.flow))
+            ).hexdigest(): s.info
+            for s in Dataset(self.location)
+        }
+
+
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(lock, "time", SimpleNamespace(time=lock.time.time, sleep=lambda seconds: None))
+    numbers = itertools.count()
+
+    def build(videos=3, walks=3, remote=False, ledger=True, labelled=False):
+        root = tmp_path / str(next(numbers))
+        (root / "videos").mkdir(parents=True)
+        # fsspec's local:// takes the object-storage route through the code, and outlives a killed process.
+        store = Store(f"local://{root}/dataset" if remote else root / "dataset")
+        (root / "dataset/shards").mkdir(parents=True)
+        (root / "dataset.ledger").mkdir()
+        built, rows, random = Built(store.location, root / "dataset", [], []), [], np.random.default_rng(0)
+        with open_ledger(store) as book:
+            for video in range(videos):
+                path = root / f"videos/street-{video}.mp4"
+                path.write_bytes(b"video %d" % video)
+                source, writer, trails = parse_source(str(path)), ShardWriter(store), {}
+                for walk in range(walks):
+                    info = SequenceInfo(fps=25 + video, height_px=100 * (video + 1), quality=0.5, clip_views=[walk % 7])
+                    if labelled:
+                        info = replace(info, subject=f"name-{video}", condition="nm")
+                    pixels = random.integers(0, 2, (3, 64, 64), np.uint8) * 255
+                    writer.add(
+                        GaitSequence(pixels, random.random((3, 17, 3)), np.full((2, 64, 64, 2), walk / 8), info).pack()
+                    )
+                    trails[info.id] = Trail.of(np.array([walk, walk + 0.5]), np.array([[0, 0, 5, 9]] * 2), 10, 10)
+                rows += writer.finish()
+                record = book.admit(source.key, source.name, None, fingerprint(path), 1)
+                book.add_span(record.id, 0, SpanRecord({}))
+                for name, trail in trails.items():
+                    book.add_walk(record.id, 0, name, trail)
+                built.videos.append(path)
+                built.ids.append(list(trails))
+            book.save()
+            if not ledger:
+                book.destroy()
+        write_index(store, index_table(rows))
+        Manifest(
+            kind="built" if ledger else "imported",
+            flow_source="mask",
+            settings={"detect": {"model": "/home/ann/yolo.pt"}},
+            funnel={"videos": {"kept": videos}, "sequences": {"kept": len(rows)}},
+        ).write(store)
+        return built
+
+    return build
+
+
+@pytest.fixture
+def killed():
+    """Run `action` in a child that gets SIGKILL just before its Nth change to a file. False if it finished first."""
+
+    def killed(action, step):
+        if child := os.fork():
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            assert status in (0, -signal.SIGKILL)
+            return status != 0
+        changes = itertools.count()
+
+        def watch(event, arguments):
+            writes = event == "open" and arguments[2] & os.O_WRONLY and "__pycache__" not in str(arguments[0])
+            if (writes or event in ("os.rename", "os.remove", "os.rmdir")) and next(changes) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        try:
+            sys.addaudithook(watch)
+            action()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+
+    return killed

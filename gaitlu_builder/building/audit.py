@@ -1,0 +1,45 @@
+"""`--audit`: for each input, where in its frames every stored silhouette came from."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from gaitlu.building.ledger import Ledger
+from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.errors import SettingsError
+from gaitlu.pipeline.normalise import SIZE_PX
+from gaitlu.pipeline.store import Store, atomic_file
+from gaitlu.sources import Source
+
+
+def prepare_audit_folder(folder: Path, dataset: Store) -> None:
+    if dataset.path and folder.is_relative_to(dataset.path):
+        raise SettingsError("--audit ties silhouettes to their source, so its folder must be outside the dataset")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def write_audit(
+    folder: Path, inputs: Iterable[Source], store: Store, ledger: Ledger, note: Callable[[str], None]
+) -> None:
+    """NNNN.txt has a row for each silhouette in NNNN.npz: frame, sequence, left, top, width, height."""
+    dataset = Dataset(store.location)
+    row_of = {sequence_id: row for row, sequence_id in enumerate(dataset.index["id"].to_pylist())}
+    for number, source in enumerate(inputs, 1):
+        table_path, arrays_path = folder / f"{number:04d}.txt", folder / f"{number:04d}.npz"
+        video = ledger.find(source.key)[0]
+        ids = [walk.id for walk in ledger.walks(video.id) if walk.id in row_of] if video else []
+        contents = [content for sequence_id in ids if (content := ledger.audit_rows(sequence_id))]
+        if len(contents) < len(ids):
+            note(f"{source}: no audit files, since it was built without --audit")
+        if video is None or len(contents) < len(ids):
+            table_path.unlink(missing_ok=True)
+            arrays_path.unlink(missing_ok=True)
+            continue
+        tables = [np.insert(np.frombuffer(rows, "<f4").reshape(-1, 5), 1, n, 1) for n, rows in enumerate(contents, 1)]
+        silhouettes = [dataset.silhouettes(row_of[sequence_id]) for sequence_id in ids]
+        with atomic_file(table_path) as file:
+            np.savetxt(file, np.concatenate([np.empty((0, 6)), *tables]), "%d,%d,%.1f,%.1f,%.1f,%.1f")
+        with atomic_file(arrays_path) as file:
+            stacked = np.concatenate([np.empty((0, SIZE_PX, SIZE_PX), np.uint8), *silhouettes])
+            np.savez_compressed(file, silhouettes=stacked, ids=np.array(ids, str))

@@ -1,0 +1,100 @@
+"""Starting a private Ray on this machine: on loopback alone, asking nothing of any other host, and quickly."""
+
+import logging
+import os
+import secrets
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+# The dashboard head asks cloud metadata services where it runs, whatever the switches say. The other two serve an
+# autoscaler and log forwarding. Ray has no option to leave them out, and they take half of its start-up time.
+_UNWANTED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
+_MAX_TEMP_PATH = 24  # Ray puts sockets some 80 characters further down, and a socket's path holds 104
+
+
+@contextmanager
+def local_ray(cpus: int, gpus: int) -> Iterator[None]:
+    """Ray's processes end with the thread that enters this, even if it is killed."""
+    environment = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means "loopback only" on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_enable_gpu_metrics_collection": "0",
+    }
+    import ray
+    from ray._private import ray_constants
+    from ray._private.node import Node
+
+    with ExitStack() as stack:
+        stack.callback(_reread_token)
+        stack.enter_context(_environment(environment))
+        _reread_token()
+        stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read from the variable on import
+        for service in _UNWANTED_SERVICES:
+            stack.enter_context(_replaced(Node, service, lambda *_, **__: None))
+        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp"
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="gl-", dir=parent, ignore_cleanup_errors=True))
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        init_ray(
+            "local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            resources={"TPU": 0},  # looking for TPUs asks Google's metadata service
+            include_dashboard=False,
+            _temp_dir=folder,
+        )
+        yield
+
+
+def init_ray(address: str, **options: Any) -> None:
+    """`ray.init`, quietly, without changing how SIGTERM is handled or where workers find modules."""
+    import ray
+    from ray.job_config import JobConfig
+
+    class WithoutWorkingFolder(JobConfig):
+        # Otherwise the current folder goes first on every worker's path, where a user's `av.py` would hide PyAV.
+        def _runtime_env_has_working_dir(self) -> bool:
+            return True
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(
+            address, job_config=WithoutWorkingFolder(), log_to_driver=False, logging_level=logging.ERROR, **options
+        )
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)
+
+
+def _reread_token() -> None:
+    """Ray keeps the first token that it meets, and a program may start or join several clusters in turn."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

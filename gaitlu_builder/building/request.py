@@ -1,0 +1,72 @@
+"""What `build` and `estimate` share: reading their inputs, and running the scheduler on Ray."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from gaitlu.building.actors import Actors
+from gaitlu.building.lock import DatasetLock, digest
+from gaitlu.building.machines import Machines
+from gaitlu.building.pool import Pool
+from gaitlu.building.scheduler import Scheduler
+from gaitlu.building.settings import JobSettings, choose_settings
+from gaitlu.building.stopping import StopRequest
+from gaitlu.pipeline.errors import GaitluError, SettingsError
+from gaitlu.pipeline.models import ModelBundle, prepare_models
+from gaitlu.sources import Listing, read_sources
+
+PathLike = str | os.PathLike[str]
+Videos = PathLike | Iterable[PathLike]
+Changes = JobSettings | Mapping[str, Any] | None
+
+
+def read_inputs(videos: Videos, videos_list: PathLike | None) -> Listing:
+    names = [os.fspath(video) for video in ([videos] if isinstance(videos, str | os.PathLike) else videos)]
+    if not names and videos_list is None:
+        raise SettingsError("Name at least one video, folder or link, or give --videos-list.")
+    listing = read_sources(names, None if videos_list is None else Path(videos_list))
+    if not listing.sources and not listing.failures:
+        raise GaitluError(f"{videos_list} lists no videos.")
+    return listing
+
+
+def read_settings(preset: str | None, changes: Changes) -> JobSettings:
+    return changes if isinstance(changes, JobSettings) else choose_settings(preset, changes=changes)
+
+
+def read_models(settings: JobSettings, folder: PathLike | None, machines: Machines) -> ModelBundle:
+    folder = folder or os.environ.get("GAITLU_MODELS")
+    return prepare_models(settings.of_pipeline(), Path(folder).expanduser() if folder else None, machines.device)
+
+
+def downloads_folder(settings: JobSettings, lock: DatasetLock) -> Path:
+    """The same on every run, so that one clears up after the last."""
+    if settings.downloads.folder is None:
+        return lock.folder / "downloads"
+    return settings.downloads.folder.expanduser().resolve() / f"gaitlu-{digest(str(lock.folder))[:16]}"
+
+
+def run_on_ray(
+    scheduler: Scheduler, machines: Machines, bundle: ModelBundle, settings: JobSettings, stop: StopRequest
+) -> None:
+    """The first videos are fetched and probed while Ray starts. With nothing to do, it is not started."""
+    with closing(scheduler.intake):
+        if scheduler.intake.remaining:
+            with machines.running():
+                pool = Pool(machines, Actors(machines, bundle, settings), settings.workers, scheduler.events)
+                scheduler.run(pool, stop)
+
+
+@contextmanager
+def explaining_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise GaitluError(
+            f"The disk is full ({error.strerror}). What was saved is intact: make room, and run the same command again."
+        ) from error

@@ -1,0 +1,78 @@
+"""Settings of how a build runs. Unlike those of the pipeline, they may change from one run to the next."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from gaitlu.pipeline.config import PRESETS, BuildSettings
+from gaitlu.pipeline.errors import SettingsError
+from gaitlu.pipeline.settings import Settings
+from gaitlu.sources import FetchSettings
+
+DEFAULT_PRESET = "street"
+
+
+class WorkerSettings(Settings):
+    cpus: int = Field(1, ge=1)  # what each worker reserves on a cluster
+    per_gpu: int = Field(3, ge=1, le=64)  # one decodes while another computes. Each takes its own GPU memory.
+    threads: int = Field(0, ge=0)  # 0: enough to fill the cores
+    attempts: int = Field(3, ge=1)  # for a span that crashes or hangs its worker
+    stall_s: float = Field(600, gt=0)  # a worker that finishes no frame for this long has hung
+    wait_s: float = Field(1800, gt=0)  # with work to do and no worker, as while nodes boot
+
+
+class DownloadSettings(Settings):
+    parallel: int = Field(8, ge=1)  # over all hosts
+    disk_gb: float = Field(20, gt=0)  # no download starts while this much is on disk
+    folder: Path | None = None  # default: with the ledger
+
+
+class LabelSettings(Settings):
+    # Who gets a video's subject when two of its sequences overlap in time, and so show two people.
+    several_people: Literal["none", "all"] = "none"
+
+
+class CommitSettings(Settings):
+    every_s: float = Field(30, ge=0)  # shorter loses less in a crash, and makes smaller shards
+
+
+class EstimateSettings(Settings):
+    videos: int = Field(5, ge=1)
+    sample_s: float = Field(20, ge=2)  # from the middle of each
+
+
+class JobSettings(BuildSettings):
+    """Everything that `--config` and `--set` reach."""
+
+    fetch: FetchSettings = FetchSettings()
+    downloads: DownloadSettings = DownloadSettings()
+    workers: WorkerSettings = WorkerSettings()
+    labels: LabelSettings = LabelSettings()
+    commit: CommitSettings = CommitSettings()
+    estimate: EstimateSettings = EstimateSettings()
+
+    def of_pipeline(self) -> BuildSettings:
+        """The part that decides the result."""
+        return BuildSettings.model_validate(self.model_dump(include=set(BuildSettings.model_fields)))
+
+
+def choose_settings(
+    preset: str | None = None,
+    config: Path | None = None,
+    assignments: Iterable[str] = (),
+    changes: Mapping[str, Any] | None = None,
+) -> JobSettings:
+    """A preset, changed by a TOML file, then by assignments, then by `changes`. Any of them may name the preset."""
+    assignments = tuple(assignments)
+
+    def starting_from(name: str) -> JobSettings:
+        if name not in PRESETS:
+            raise SettingsError(f"Unknown preset {name}. Known: {', '.join(PRESETS)}")
+        base = JobSettings.model_validate(PRESETS[name].model_dump())
+        return base.configured(config, assignments).changed(changes or {})
+
+    if preset is not None:
+        return starting_from(preset).changed({"preset": preset})
+    return starting_from(starting_from(DEFAULT_PRESET).preset)

@@ -7,7 +7,9 @@ import shutil
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -43,7 +45,9 @@ class Dataset:
 
     def __getitem__(self, key: int | str) -> GaitSequence:
         """A sequence, by row or by id."""
-        return self.packed(self.row_of(key) if isinstance(key, str) else range(len(self))[key]).unpack()
+        row = self.row_of(key) if isinstance(key, str) else range(len(self))[key]
+        with self._inflating(row):
+            return self.packed(row).unpack()
 
     def __iter__(self) -> Iterator[GaitSequence]:
         return (self[row] for row in range(len(self)))
@@ -62,7 +66,17 @@ class Dataset:
 
     def filter(self, keep: Any) -> Self:
         """The sequences chosen by a boolean array or a `pyarrow.compute` expression."""
-        return self._with_index(self.index.filter(keep if isinstance(keep, pc.Expression) else np.asarray(keep)))
+        if not isinstance(keep, pc.Expression | pa.Array | pa.ChunkedArray):
+            keep = np.asarray(keep, bool if len(keep) == 0 else None)
+        return self._with_index(self.index.filter(keep))
+
+    def where(self, **labels: str | Iterable[str]) -> Self:
+        """The sequences with these values in text columns: `where(view="090", condition=["nm-01", "nm-02"])`."""
+        index = self.index
+        for name, values in labels.items():
+            wanted = pa.array([values] if isinstance(values, str) else list(values), pa.string())
+            index = index.filter(pc.is_in(index[name], wanted))
+        return self._with_index(index)
 
     def take(self, rows: Any) -> Self:
         """The sequences in these rows, in this order."""
@@ -105,7 +119,8 @@ class Dataset:
         deflated = self._deflated_flow(row)
         if deflated is None:
             raise GaitluError(f"{self.store} holds no optical flow")
-        return unpack_flow(deflated if frames is None else [deflated[frame] for frame in frames])
+        with self._inflating(row):
+            return unpack_flow(deflated if frames is None else [deflated[frame] for frame in frames])
 
     def packed(self, row: int) -> PackedSequence:
         return PackedSequence(self.info(row), self.pixels(row), self.skeletons(row), self._deflated_flow(row))
@@ -148,6 +163,13 @@ class Dataset:
                 return members[name].read(file, start, count)
         except (OSError, ValueError, KeyError) as error:
             raise self._damaged(path, error) from None
+
+    @contextmanager
+    def _inflating(self, row: int) -> Iterator[None]:
+        try:
+            yield
+        except zlib.error as error:
+            raise self._damaged(self._locate(row)[0], error) from None
 
     def _damaged(self, path: str, error: Exception) -> GaitluError:
         return GaitluError(f"Cannot read shard {Path(path).name} of {self.store}: {error}. Run `gaitlu verify`.")

@@ -60,6 +60,14 @@ class GaitSequence:
     info: SequenceInfo = field(default_factory=SequenceInfo)
 
     def pack(self) -> PackedSequence:
+        # A shard's arrays share one frame count, so one wrong length would shift every sequence after it.
+        frames = len(self.silhouettes)
+        skeleton_frames = frames if self.skeletons is None else len(self.skeletons)
+        flow_frames = frames - 1 if self.flow is None else len(self.flow)
+        if frames == 0 or (skeleton_frames, flow_frames) != (frames, frames - 1):
+            raise ValueError(
+                f"{frames} silhouettes do not fit {skeleton_frames} skeletons and {flow_frames} flow frames"
+            )
         skeletons = None if self.skeletons is None else self.skeletons.astype(np.float16)
         flow = None if self.flow is None else pack_flow(self.flow)
         return PackedSequence(self.info, pack_pixels(self.silhouettes), skeletons, flow)

@@ -52,7 +52,7 @@ class SequenceReader:
                 silhouettes = np.array([frames[number] for number in kept])
                 batch.sequences.append(self._packed(found, silhouettes, gaps=np.diff(kept) > 1))
             elif len(batch.problems) == reported:
-                batch.problems.append((found.folders[0].path, "every frame is blank"))
+                batch.problems.append((found.folders[0].path, "every frame is blank (a body needs 40 pixels of 255)"))
         return batch
 
     def _packed(self, found: Found, silhouettes: np.ndarray, gaps: np.ndarray) -> PackedSequence:

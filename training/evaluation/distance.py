@@ -9,6 +9,7 @@ from gaitlu.pipeline.errors import GaitluError, SettingsError
 
 DISTANCES = ("euclidean", "cosine")
 _CHUNK_VALUES = 2**23  # float32 values in a chunk of probes, and in its distances
+_CENTRE_SAMPLE = 64
 _TILE = 512  # a tile of distances stays in the CPU's cache while the parts are summed
 
 
@@ -31,7 +32,7 @@ class Gallery:
 
             self._arrays = torch
         # |p|² + |g|² - 2pg cancels badly in float32 far from the origin, where untrained encoders put everything.
-        self._centre = self._checked(rows[:_TILE]).mean(axis=0).T[:, None]
+        self._centre = self._points(rows[:_CENTRE_SAMPLE])[0].mean(axis=1, keepdims=True)
         tile = _TILE if device == "cpu" else 16 * _TILE
         self._tiles = [self._prepare(rows[start : start + tile], probes=False) for start in range(0, len(rows), tile)]
 
@@ -47,33 +48,36 @@ class Gallery:
                 distances[position, self.rows == chunk[position]] = np.inf
             yield slice(start, start + len(chunk)), distances
 
-    def _checked(self, rows: np.ndarray) -> np.ndarray:
+    def _points(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Points [part, row, channel], and what to add to each one's squared distances.
+
+        One minus a cosine is half the squared distance between unit vectors, so cosine's parts join into one.
+        """
         block = np.asarray(self._vectors[rows], np.float32)
-        if not np.isfinite(block).all():
-            bad = rows[~np.isfinite(block).all(axis=(1, 2))]
-            raise GaitluError(f"Embedding {bad[0]} holds NaN or infinity, so no score would mean anything.")
-        return block
+        squares = np.einsum("ncp,ncp->np", block, block)
+        if not (finite := np.isfinite(squares).all(axis=1)).all():
+            raise GaitluError(f"Embedding {rows[~finite][0]} holds NaN or infinity, so no score would mean anything.")
+        if not self._cosine:
+            return block.transpose(2, 0, 1), 0
+        block /= np.sqrt(2 * block.shape[2] * squares)[:, None].clip(1e-12)
+        return block.reshape(1, len(rows), -1), (squares == 0).mean(axis=1) / 2  # a part of zeros has cosine 0
 
     def _prepare(self, rows: np.ndarray, probes: bool) -> Any:
-        """Cosine: unit parts, [1, row, channel x part]. Euclidean: [part, row, channel + 2], with the squared norm."""
-        block = self._checked(rows)
-        count, channels, parts = block.shape
-        if self._cosine:
-            block /= np.sqrt(np.einsum("ncp,ncp->np", block, block) * np.float32(parts))[:, None].clip(1e-12)
-            prepared = block.reshape(1, count, -1)
-        else:
-            prepared = np.ones((parts, count, channels + 2), np.float32)
-            centred = np.subtract(block.transpose(2, 0, 1), self._centre, out=prepared[..., :channels])
-            prepared[..., channels + probes] = np.einsum("pnc,pnc->pn", centred, centred)
-            if probes:
-                centred *= -2
+        """[part, row, channel + 2], such that a probe (-2p, 1, |p|²) times (g, |g|², 1) is their squared distance."""
+        points, extra = self._points(rows)
+        parts, count, channels = points.shape
+        prepared = np.ones((parts, count, channels + 2), np.float32)
+        centred = np.subtract(points, self._centre, out=prepared[..., :channels])
+        prepared[..., channels + probes] = np.einsum("pnc,pnc->pn", centred, centred) + extra
+        if probes:
+            centred *= -2
         return self._arrays.asarray(prepared, device=self._device)
 
     def _between(self, probes: Any, gallery: Any) -> Any:
         arrays = self._arrays
         total = probes[0] @ gallery[0].T
         if self._cosine:
-            return 1 - total
+            return total
         arrays.sqrt(arrays.abs(total, out=total), out=total)  # rounding can leave a square just under zero
         part = arrays.empty_like(total)
         for probe_part, gallery_part in zip(probes[1:], gallery[1:]):

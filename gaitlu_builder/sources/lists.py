@@ -165,7 +165,7 @@ def _looks_like_video(line: str) -> bool:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith("#")
+    return line.lstrip().startswith(("#", "```"))  # a fence comes along with text copied from a page
 
 
 def _trim(text: str) -> str:

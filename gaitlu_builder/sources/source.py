@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -89,7 +90,9 @@ def file_source(path: Path) -> Source:
 def find_path(text: str, folder: Path) -> Path:
     """The path as typed or, if only that exists, as Windows or macOS would have spelled it."""
     slashed = text.replace("\\", "/")
-    spellings = (text, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
+    spellings = [text, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
+    if sys.getfilesystemencoding() == "ascii":  # under the C locale, names on disk are still UTF-8
+        spellings = [os.fsdecode(spelling.encode(errors="surrogateescape")) for spelling in spellings]
     paths = [folder / os.path.expanduser(spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH111 (never raises)
     return next(filter(os.path.lexists, paths), paths[0])
 

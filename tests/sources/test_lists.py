@@ -28,6 +28,7 @@ def read(tmp_path):
         "clips/café #1.mp4\n{link}",
         "\ufeffclips/café #1.mp4\r\n{link}\r\n",
         "clips/café #1.mp4\r{link}\r",
+        "```text\nclips/café #1.mp4\n{link}\n```\n",
         "# url, then notes\n\n  clips/café #1.mp4\t\n \n{link}  # sunny. 4K\n#{link}\n",
         "\"clips/café #1.mp4\"\n'{link}' # note\n",
         "clips\\cafe\u0301 #1.mp4\n<{link}>\n",

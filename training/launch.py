@@ -16,6 +16,7 @@ import torch
 
 from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError, SettingsError
+from gaitlu.training.allocator import keep_freed_memory
 from gaitlu.training.distributed import join_world, pick_device
 from gaitlu.training.loop import run_training, stop_requests
 from gaitlu.training.recipes import get_recipe
@@ -108,6 +109,7 @@ def _wait(processes: Sequence[multiprocessing.process.BaseProcess], asked_to_sto
 def _member(rank: int, request: _Request, count: int, threads: int, meeting_file: Path, errors: Any) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
     torch.set_num_threads(threads)
+    keep_freed_memory()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         request.carry_out(meeting_file)

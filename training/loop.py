@@ -22,7 +22,7 @@ from gaitlu.training.stepper import Stepper
 from gaitlu.training.task import Job, Recipe
 
 # Settings that may differ when a run is resumed.
-_FREE_SETTINGS = ("about", "evaluate.", "loop.", "model.recompute_blocks")
+_FREE_SETTINGS = ("about", "data.partition", "evaluate.", "loop.", "model.recompute_blocks")
 _FIXED_SETTINGS = ("loop.seed",)
 
 

@@ -87,17 +87,17 @@ _SMALL_PRETRAIN = _variant(
     CPU_DEFAULT,
     "A small GaitSSB, pre-trained without labels in minutes on a CPU",
     {
-        "model": {"widths": [16, 32, 64], "strides": [1, 2, 1], "stem_stride": 2, "embedding_width": 64},
+        "model": {"widths": [16, 32, 64], "strides": [2, 1, 1], "stem_stride": 2, "embedding_width": 64},
         "batch": {"sequences": 32, "frames": 8, "spare_frames": 12},
         "optimiser": {"rate": 2e-3, "weight_decay": 0.01, "warmup_steps": 20},
-        "loop.steps": 1000,
+        "loop.steps": 600,
     },
 )
 _SMALL = _variant(
     _SMALL_PRETRAIN,
     "gaitssb-small",
     "A small GaitSSB, trained on subject labels in minutes on a CPU",
-    {"objective": "supervised", "loop.steps": 1000},
+    {"objective": "supervised"},
 )
 _SMALL_FINETUNE = _variant(
     _SMALL,

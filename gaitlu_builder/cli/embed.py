@@ -23,9 +23,11 @@ def command(model: str, data: str, output: Path, device: str) -> None:
     dataset = Dataset(data)
     output.parent.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
 
+    from gaitlu.training.allocator import keep_freed_memory
     from gaitlu.training.checkpoint import load_encoder
     from gaitlu.training.embedding import embed
 
+    keep_freed_memory()
     embeddings = embed(load_encoder(model), dataset, device)
     embeddings.save(output)
     sequences, channels, parts = embeddings.embeddings.shape

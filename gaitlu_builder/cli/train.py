@@ -51,6 +51,7 @@ def command(
     With no RECIPE, this pre-trains GaitSSB: as in the paper on a GPU, and a small one on a CPU.
     Ctrl-C saves and stops. The same command again resumes.
     """
+    from gaitlu.training.allocator import keep_freed_memory
     from gaitlu.training.distributed import pick_device
     from gaitlu.training.launch import train
     from gaitlu.training.recipes import CPU_DEFAULT, GPU_DEFAULT, RECIPES, get_recipe
@@ -75,6 +76,7 @@ def command(
     if show:
         click.echo(recipe.model_dump_json(indent=2))
         return
+    keep_freed_memory()
     datasets = data or ((DEFAULT_DATASET,) if recipe.needs_data else ())
     folder = output or Path("runs", recipe.name)
     run = train(recipe, datasets, folder, init=init, steps=steps, device=device, processes=processes)

@@ -73,7 +73,10 @@ class GaitSSB(Encoder):
                 nn.init.normal_(module.weight, 1, 0.02)
 
     def pool(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
-        maps = clips.flatten(0, 1)[..., None].permute(0, 3, 1, 2)  # channels last
+        # Channels last is faster, but a CPU then sums batch statistics to only three digits. So in training the
+        # choice is the caller's, made by the layout of the weights.
+        pictures = clips.flatten(0, 1)
+        maps = pictures[:, None] if self.training else pictures[..., None].permute(0, 3, 1, 2)
         for number, block in enumerate(self.backbone):
             recompute = number < self.settings.recompute_blocks and self.training and torch.is_grad_enabled()
             maps = _recomputed(block, maps) if recompute else block(maps)

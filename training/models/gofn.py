@@ -125,9 +125,16 @@ class SetTransition(nn.Module):
             F.linear(frames, weight, bias).unflatten(3, (self.heads, -1)).flatten(2, 3).transpose(1, 2)
             for weight, bias in zip(weights, biases)
         )
-        attended = F.scaled_dot_product_attention(queries, keys, values, real).transpose(1, 2).reshape(frames.shape)
+        attended = _attend(queries, keys, values, real).transpose(1, 2).reshape(frames.shape)
         frames = self.norm1(frames + self.from_heads(attended))
         return self.norm2(frames.add(self.feed_forward(frames), alpha=self.feed_forward_weight))
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, real: Tensor | None) -> Tensor:
+    if queries.is_cuda:
+        return F.scaled_dot_product_attention(queries, keys, values, real)
+    with torch.autocast("cpu", enabled=False):  # on sets this small, the CPU's bf16 kernel is up to 8 times slower
+        return F.scaled_dot_product_attention(queries.float(), keys.float(), values.float(), real).to(queries.dtype)
 
 
 class SetAttention(nn.Module):

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import weakref
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -18,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from zlib_ng import zlib_ng
 
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.index import INFO_COLUMNS, read_index
@@ -168,7 +168,7 @@ class Dataset:
     def _inflating(self, row: int) -> Iterator[None]:
         try:
             yield
-        except zlib.error as error:
+        except zlib_ng.error as error:
             raise self._damaged(self._locate(row)[0], error) from None
 
     def _damaged(self, path: str, error: Exception) -> GaitluError:

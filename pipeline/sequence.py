@@ -1,11 +1,11 @@
 """One walker's unbroken run of frames, as arrays and in its compact stored form."""
 
 import secrets
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from gaitlu.pipeline.normalise import SIZE_PX, crop_width, pad_width
 
@@ -98,12 +98,12 @@ def pack_flow(flow: np.ndarray) -> list[bytes]:
 
 
 def _deflate(content: bytes) -> bytes:
-    compressor = zlib.compressobj(strategy=zlib.Z_RLE)  # on flow, 15% smaller than the default and twice as fast
+    compressor = zlib_ng.compressobj(strategy=zlib_ng.Z_RLE)  # on flow, 15% smaller than the default and twice as fast
     return compressor.compress(content) + compressor.flush()
 
 
 def unpack_flow(frames: Iterable[bytes]) -> np.ndarray:
-    differences = np.frombuffer(b"".join(map(zlib.decompress, frames)), np.int8).reshape(-1, 2, SIZE_PX, SIZE_PX)
+    differences = np.frombuffer(b"".join(map(zlib_ng.decompress, frames)), np.int8).reshape(-1, 2, SIZE_PX, SIZE_PX)
     steps = np.add.accumulate(differences, axis=2, dtype=np.int8)
     flow = np.empty((len(steps), SIZE_PX, SIZE_PX, 2), np.float32)
     np.multiply(steps, np.float32(1 / FLOW_STEPS_PER_PX), out=flow.transpose(0, 3, 1, 2))

@@ -5,10 +5,10 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 
 from gaitlu.importing.finding import Found
+from gaitlu.importing.images import decode_grey
 from gaitlu.importing.layouts import Layout
 from gaitlu.importing.names import label_of
 from gaitlu.importing.pickles import load_array
@@ -98,7 +98,7 @@ def _frames(found: Found, files: dict[str, _Copies], batch: Batch) -> list[np.nd
     for copies in files.values():
         images = []
         for path, content in copies:
-            if (image := _decoded(content)) is None:
+            if (image := decode_grey(content)) is None:
                 batch.problems.append((path, "it is not a readable image"))
             else:
                 images.append((path, image))
@@ -106,13 +106,6 @@ def _frames(found: Found, files: dict[str, _Copies], batch: Batch) -> list[np.nd
         batch.funnel["frames"][UNREADABLE] += not images
         frames.append(_silhouette(images[0][1], found.rule.kind == "raw", batch) if images else None)
     return frames
-
-
-def _decoded(content: bytes) -> np.ndarray | None:
-    try:
-        return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE)
-    except cv2.error:  # no bytes, or an absurd size in the header
-        return None
 
 
 def _silhouette(image: np.ndarray, raw: bool, batch: Batch) -> np.ndarray | None:

@@ -5,6 +5,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from gaitlu.building.ledger import Ledger
 from gaitlu.building.leftovers import remove_leftovers
 from gaitlu.building.lock import DatasetLock
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.index import index_row, index_table, write_index
+from gaitlu.pipeline.index import INDEX_NAME, index_row, index_table, write_index
 from gaitlu.pipeline.sequence import SequenceInfo
 from gaitlu.pipeline.shard import SHARD_FOLDER
 from gaitlu.pipeline.store import Store
@@ -53,6 +54,8 @@ def settle(store: Store, ledger: Ledger) -> list[str]:
 def repair(store: Store, lock: DatasetLock, ledger: Ledger | None, suspects: Collection[str]) -> list[str]:
     """Make the index usable, and drop those of the suspect shards that are still damaged."""
     done = []
+    with suppress(FileNotFoundError):
+        store.read(INDEX_NAME)  # storage that is down, or that denies access, must not pass for a damaged index
     try:
         index, extra_fields = check_index(store)
     except GaitluError as error:

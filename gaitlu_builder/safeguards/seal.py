@@ -35,7 +35,7 @@ from gaitlu.safeguards.verify import foreign_files, ledger_remains, seal_is_unfi
 from gaitlu.sources.source import LABELS
 
 SEALED_SHARD_BYTES = 256 * 2**20
-_BATCH = 4096
+_BATCH = 20_000  # sequences held as Python objects at a time
 
 LabelPolicy = Literal["keep", "rename", "drop"]
 
@@ -115,14 +115,16 @@ def _repack(dataset: Dataset, labels: LabelPolicy, shard_bytes: int) -> pa.Table
             changes["subject"] = codes.get(info.subject)
         return replace(info, **changes)
 
-    writer, tables = ShardWriter(dataset.store, shard_bytes), []
-    order = tqdm(random.permutation(len(dataset)).tolist(), "Repacking", unit=" sequences", leave=False, disable=None)
-    for count, row in enumerate(order):
-        sequence = dataset.packed(row)
-        writer.add(replace(sequence, info=public_info(sequence.info)))
-        if count % _BATCH == 0:
-            tables.append(index_table(writer.take_rows()))
-    return pa.concat_tables([*tables, index_table(writer.finish())])
+    order, tables = random.permutation(len(dataset)), [index_table()]
+    with tqdm(desc="Repacking", total=len(order), unit=" sequences", leave=False, disable=None) as bar:
+        for first in range(0, len(order), _BATCH):
+            writer = ShardWriter(dataset.store, shard_bytes)
+            for row in order[first : first + _BATCH].tolist():
+                sequence = dataset.packed(row)
+                writer.add(replace(sequence, info=public_info(sequence.info)))
+                bar.update()
+            tables.append(index_table(writer.finish()))
+    return pa.concat_tables(tables)
 
 
 def _public_manifest(manifest: Manifest, seal: Seal) -> Manifest:

@@ -1,6 +1,7 @@
 import hashlib
 import itertools
 import os
+import re
 import signal
 import sys
 import traceback
@@ -118,8 +119,12 @@ def killed():
         changes = itertools.count()
 
         def watch(event, arguments):
-            writes = event == "open" and arguments[2] & os.O_WRONLY and "__pycache__" not in str(arguments[0])
-            if (writes or event in ("os.rename", "os.remove", "os.rmdir")) and next(changes) == step:
+            if event in ("os.rename", "os.remove", "os.rmdir"):
+                is_change = os.path.lexists(arguments[0])
+            else:
+                is_change = event == "open" and arguments[2] & os.O_WRONLY
+            # Locking and Python's own caching leave the dataset as it was.
+            if is_change and not re.search("/lock$|__pycache__", str(arguments[0])) and next(changes) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         try:

@@ -37,8 +37,8 @@ class AugmentSettings(Settings):
     blur: Probability = 0
     # opengait: a far stronger affine transform, fitted between jittered points, and oblong dilation kernels.
     style: Literal["paper", "opengait"] = "paper"
-    rotation_deg: float = Field(10, ge=0, le=180)
-    shear: float = Field(0.005, ge=0, lt=1)
+    rotation_deg: float = Field(default=10, ge=0, le=180)
+    shear: float = Field(default=0.005, ge=0, lt=1)
 
 
 class SpatialAugmentation(nn.Module):

@@ -25,8 +25,8 @@ class DataSettings(Settings):
     partition: str = ""  # a JSON file
     subjects: str = ""  # labels, ranges and globs, between commas: "001-024,031"
     # Random subsets. With one seed, a smaller share is part of every larger one.
-    sequence_share: float = Field(1, gt=0, le=1)
-    subject_share: float = Field(1, gt=0, le=1)
+    sequence_share: float = Field(default=1, gt=0, le=1)
+    subject_share: float = Field(default=1, gt=0, le=1)
 
     def chosen_partition(self) -> Partition | None:
         partition = Partition.read(self.partition) if self.partition else None
@@ -80,7 +80,6 @@ class TrainingSet:
         return digest.hexdigest()
 
     def _usable(self, dataset: Dataset, settings: DataSettings, labelled: bool, seed: int) -> Dataset:
-        refuse_expired(dataset)
         if not len(dataset):
             raise GaitluError(f"{dataset.store} holds no sequences")
         keep = dataset.frames >= _MIN_FRAMES

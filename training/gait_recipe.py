@@ -27,7 +27,7 @@ from gaitlu.training.task import Job, Recipe
 class EvaluateSettings(Settings):
     """Scores while training: by default on the subjects that the `data` section holds out of the first dataset."""
 
-    every_steps: int = Field(0, ge=0)  # 0: never
+    every_steps: int = Field(default=0, ge=0)  # 0: never
     data: str = ""
     protocol: str = ""
     partition: str = ""

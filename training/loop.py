@@ -15,6 +15,7 @@ from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.settings import flatten
 from gaitlu.pipeline.store import PARTIAL_SUFFIX, atomic_file
 from gaitlu.training.checkpoint import CHECKPOINT_NAME, Checkpoint, load_weights, read_checkpoint
+from gaitlu.training.data import refuse_expired
 from gaitlu.training.distributed import World
 from gaitlu.training.loader import load_batches, worker_count
 from gaitlu.training.runlog import RECIPE_NAME, RunLog, say
@@ -38,6 +39,8 @@ def run_training(
 
     `stop_step` pauses the recipe's schedule early; beyond the schedule's end, it stretches the schedule.
     """
+    for dataset in datasets:
+        refuse_expired(dataset)
     world = world or World()
     stop = recipe.loop.steps if stop_step is None else stop_step
     recipe = recipe.changed({"loop.steps": max(stop, recipe.loop.steps)})

@@ -23,12 +23,12 @@ _FREE_MODEL_SETTINGS = ("recompute_blocks", "zero_shot")  # they leave the weigh
 
 
 class LossSettings(Settings):
-    scale: float = Field(16, gt=0)  # cosines are multiplied by it
-    smoothing: float = Field(0.1, ge=0, lt=1)
+    scale: float = Field(default=16, gt=0)  # cosines are multiplied by it
+    smoothing: float = Field(default=0.1, ge=0, lt=1)
     negatives: bool = True  # contrastive: false only pulls each pair together
-    margin: float = Field(0.3, ge=0)  # supervised, like the next two
-    triplet_weight: float = Field(1, ge=0)
-    cross_entropy_weight: float = Field(0, ge=0)
+    margin: float = Field(default=0.3, ge=0)  # supervised, like the next two
+    triplet_weight: float = Field(default=1, ge=0)
+    cross_entropy_weight: float = Field(default=0, ge=0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -41,10 +41,10 @@ class FinetuneSettings(Settings):
     """The head starts from `optimiser.rate`."""
 
     enabled: bool = False  # needs --init
-    backbone_rate: float = Field(1e-3, gt=0)
-    projector_rate: float = Field(1e-2, gt=0)
+    backbone_rate: float = Field(default=1e-3, gt=0)
+    projector_rate: float = Field(default=1e-2, gt=0)
     frozen_norms: bool = True  # batch norm keeps its statistics; its scales and shifts still learn
-    frozen_blocks: int = Field(0, ge=0)  # the backbone's first blocks, counting the stem, do not learn
+    frozen_blocks: int = Field(default=0, ge=0)  # the backbone's first blocks, counting the stem, do not learn
 
 
 class EncoderTask(Task):

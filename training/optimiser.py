@@ -11,14 +11,14 @@ from gaitlu.pipeline.settings import Settings
 
 class OptimiserSettings(Settings):
     method: Literal["sgd", "adamw"] = "adamw"
-    rate: float = Field(1e-3, gt=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    weight_decay: float = Field(0, ge=0)
+    rate: float = Field(default=1e-3, gt=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=0, ge=0)
     schedule: Literal["drops", "cosine"] = "cosine"
     drops: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()  # shares of the run after which rates fall tenfold
-    warmup_steps: int = Field(0, ge=0)
-    min_rate: float = Field(0, ge=0)
-    max_gradient_norm: float = Field(0, ge=0)  # 0: no clipping
+    warmup_steps: int = Field(default=0, ge=0)
+    min_rate: float = Field(default=0, ge=0)
+    max_gradient_norm: float = Field(default=0, ge=0)  # 0: no clipping
 
 
 def make_optimiser(groups: list[dict[str, Any]], settings: OptimiserSettings, fused: bool) -> torch.optim.Optimizer:

@@ -72,11 +72,10 @@ def stack_clips(clips: Sequence[np.ndarray], pictures: Pictures) -> Tensor:
     if pictures.kind != "gofi" and any(clip.shape[2] != BITS_WIDTH for clip in clips):
         width = pictures.width_px
         clips = [clip if clip.shape[2] == width else crop_width(unpack_pixels(clip), width) for clip in clips]
-    stacked = np.empty((len(clips), max(map(len, clips)), *clips[0].shape[1:]), np.uint8)
-    for place, clip in zip(stacked, clips):
-        place[: len(clip)] = clip
-        place[len(clip) :] = 0
-    return torch.from_numpy(stacked)
+    longest, shape = max(map(len, clips)), clips[0].shape[1:]
+    if any(len(clip) < longest for clip in clips):
+        clips = [piece for clip in clips for piece in (clip, np.zeros((longest - len(clip), *shape), np.uint8))]
+    return torch.from_numpy(np.concatenate(clips).reshape(-1, longest, *shape))
 
 
 def unpack_clips(clips: Tensor, pictures: Pictures) -> Tensor:

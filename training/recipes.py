@@ -97,7 +97,7 @@ _SMALL = _variant(
     _SMALL_PRETRAIN,
     "gaitssb-small",
     "A small GaitSSB, trained on subject labels in minutes on a CPU",
-    {"objective": "supervised"},
+    {"objective": "supervised", "augment": {"affine": 0, "perspective": 0}, "loss.cross_entropy_weight": 0.1},
 )
 _SMALL_FINETUNE = _variant(
     _SMALL,
@@ -140,7 +140,7 @@ _GOFN_SMALL = _variant(
         "model": {"widths": [[16, 32]], "stem_stride": 2, "heads": 2, "feed_forward_width": 32, "embedding_width": 32},
         "batch": {"sequences": 32, "sequences_per_subject": 4, "frames": 8},
         "optimiser": {"rate": 2e-3, "warmup_steps": 20},
-        "loop.steps": 1000,
+        "loop.steps": 600,
     },
 )
 _GOFN_CONTRASTIVE = {"objective": "contrastive", "data.protocol": "", "augment.flip": 0.5}

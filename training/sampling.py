@@ -15,16 +15,18 @@ Pairing = Literal["disjoint", "independent", "same"]
 class BatchSettings(Settings):
     """The defaults are those of the paper's pre-training."""
 
-    sequences: int = Field(512, ge=2)  # over all processes; the contrastive objective takes two clips of each
+    sequences: int = Field(default=512, ge=2)  # over all processes; the contrastive objective takes two clips of each
     frames: PositiveInt = 16
     # Supervised: subjects give this many sequences each, or all that they have, until the batch is full.
     sequences_per_subject: PositiveInt = 4
     # Contrastive: a clip's frames are drawn, in order, from a window this much longer than the clip.
-    spare_frames: int = Field(4, ge=0)
+    spare_frames: int = Field(default=4, ge=0)
     pairing: Pairing = "disjoint"  # independent: clips may overlap, as in OpenGait. same: one clip, twice
     view_sampling: bool = True
-    dumb_variance: float = Field(DUMB_VARIANCE, ge=0)  # "dumb" sequences' views vary by no more, in classes squared
-    dumb_share: float = Field(0.1, ge=0, le=1)
+    dumb_variance: float = Field(
+        default=DUMB_VARIANCE, ge=0
+    )  # "dumb" sequences' views vary by no more, in classes squared
+    dumb_share: float = Field(default=0.1, ge=0, le=1)
 
 
 class Passes:

@@ -33,7 +33,7 @@ class Stepper:
         task.to(world.device).train()
         for module in task.modules():
             if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                module.to(memory_format=torch.channels_last)
         self.compiled = on_gpu and not synchronised if loop.compile == "auto" else loop.compile
         if self.compiled:
             task.compile_hot_path()
@@ -51,11 +51,12 @@ class Stepper:
         self._seed(step)
         rate = set_rates(self._optimiser, settings, step, self._recipe.loop.steps)
         _copy(self._good_buffers, self._buffers)
-        torch.backends.cudnn.benchmark = True  # shapes are fixed here, unlike in evaluation
+        # cuDNN tries its kernels for each new shape, which pays here but not in evaluation.
+        benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
         with torch.autocast(device.type, _HALVES.get(self.precision), enabled=self.precision in _HALVES):
             outputs = self._forward(batch)
         self._scaler.scale(outputs["loss"]).backward()
-        torch.backends.cudnn.benchmark = False
+        torch.backends.cudnn.benchmark = benchmark
         self._scaler.unscale_(self._optimiser)
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         outputs = outputs | {"gradient_norm": norm}

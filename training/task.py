@@ -19,18 +19,18 @@ Batch = dict[str, Tensor]
 
 
 class LoopSettings(Settings):
-    steps: int = Field(1000, ge=0)  # the rate schedule stretches with it
-    seed: int = Field(0, ge=0)
+    steps: int = Field(default=1000, ge=0)  # the rate schedule stretches with it
+    seed: int = Field(default=0, ge=0)
     # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool | Literal["auto"] = "auto"  # auto: on a GPU
     # Share the backbone's batch statistics between GPUs. It costs an exchange a layer, and rules out compiling.
     sync_batch_norm: bool = False
     loader_workers: int | Literal["auto"] = "auto"  # auto: up to 8 beside a GPU, none on a CPU
-    log_every_steps: int = Field(10, ge=1)
-    save_every_s: float = Field(300, ge=0)
-    keep_every_steps: int = Field(0, ge=0)  # also keep numbered checkpoints; 0 keeps the latest alone
-    max_bad_steps: int = Field(20, ge=1)  # in a row, with a loss or gradient that is not finite
+    log_every_steps: int = Field(default=10, ge=1)
+    save_every_s: float = Field(default=300, ge=0)
+    keep_every_steps: int = Field(default=0, ge=0)  # also keep numbered checkpoints; 0 keeps the latest alone
+    max_bad_steps: int = Field(default=20, ge=1)  # in a row, with a loss or gradient that is not finite
     allow_changed_data: bool = False  # resume although sequences were added or forgotten
 
 

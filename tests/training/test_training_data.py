@@ -11,6 +11,7 @@ from gaitlu.training.batches import ClipBatches
 from gaitlu.training.data import DataSettings, TrainingSet
 from gaitlu.training.distributed import World
 from gaitlu.training.embedding import embed
+from gaitlu.training.launch import train
 from gaitlu.training.models import make_encoder
 from gaitlu.training.models.encoder import Pictures
 from gaitlu.training.pictures import read_pictures, stack_clips, unpack_clips
@@ -123,8 +124,11 @@ def test_a_sealed_dataset_trains_until_it_expires(walks, tmp_path):
         tmp_path / "a", walks, seal=Seal(purpose="", terms="", expires=today + datetime.timedelta(1))
     )
     expired = write_dataset(tmp_path / "b", walks, seal=Seal(purpose="", terms="", expires=datetime.date(2020, 2, 3)))
-    assert len(training_set(current)) == len(walks)
-    for use in (lambda: training_set(current, expired), lambda: ClipDataset(expired)):
+    assert train("gaitssb-demo", current, tmp_path / "run", steps=0).exists()
+    for use in (
+        lambda: train("gaitssb-demo", [current, expired], tmp_path / "no", steps=0),
+        lambda: ClipDataset(expired),
+    ):
         with pytest.raises(GaitluError, match="until 2020-02-03"):
             use()
 

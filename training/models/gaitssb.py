@@ -22,15 +22,15 @@ class GaitSSBSettings(Settings):
     """The defaults are the paper's."""
 
     architecture: Literal["gaitssb"] = "gaitssb"
-    widths: tuple[PositiveInt, ...] = Field((64, 128, 256, 512), min_length=1)  # of the residual blocks
+    widths: tuple[PositiveInt, ...] = Field(default=(64, 128, 256, 512), min_length=1)  # of the residual blocks
     strides: tuple[PositiveInt, ...] = (2, 2, 1, 1)
     stem_stride: PositiveInt = 1  # 2 quarters the work of every layer
-    bins: tuple[PositiveInt, ...] = Field((16,), min_length=1)
+    bins: tuple[PositiveInt, ...] = Field(default=(16,), min_length=1)
     embedding_width: PositiveInt = 512
     projector_norm: bool = False  # batch norm after the projector's last layer
     zero_shot: Literal["predictor", "projector"] = "predictor"  # whose output a pre-trained model embeds with
     # The first blocks, counting the stem, keep no activations and are run again in the backward pass.
-    recompute_blocks: int = Field(0, ge=0)
+    recompute_blocks: int = Field(default=0, ge=0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

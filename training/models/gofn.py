@@ -25,16 +25,18 @@ _SETS_AT_ONCE = 16_384  # CUDA's attention kernels take at most 65,535 sets and 
 class GOFNSettings(Settings):
     architecture: Literal["gofn"] = "gofn"
     input: PictureKind = "gofi"
-    sigma: float = Field(0.5, ge=0, le=1)  # GOFI: 1 is flow alone, 0 is edges alone
+    sigma: float = Field(default=0.5, ge=0, le=1)  # GOFI: 1 is flow alone, 0 is edges alone
     gei_frames: PositiveInt = 24  # GEI: about one gait cycle
     # The two convolutions of each block. The paper has one block; each further one halves the map again.
-    widths: tuple[tuple[PositiveInt, PositiveInt], ...] = Field(((32, 64),), min_length=1, max_length=5)
+    widths: tuple[tuple[PositiveInt, PositiveInt], ...] = Field(default=((32, 64),), min_length=1, max_length=5)
     stem_stride: Literal[1, 2] = 1  # 2 quarters the work of every layer
     pooling: Literal["set-transition", "max", "mean", "median", "attention"] = "set-transition"
     heads: PositiveInt = 4
     feed_forward_width: PositiveInt = 128
     feed_forward_weight: float = 1  # the paper's r
-    bins: tuple[PositiveInt, ...] = Field((1, 2, 4, 8, 16, 32, 64), min_length=1)  # the Inherent Feature Pyramid
+    bins: tuple[PositiveInt, ...] = Field(
+        default=(1, 2, 4, 8, 16, 32, 64), min_length=1
+    )  # the Inherent Feature Pyramid
     embedding_width: PositiveInt = 128
 
     @model_validator(mode="after")

@@ -6,13 +6,14 @@ from itertools import groupby
 
 import numpy as np
 
+from gaitlu.pipeline.continuity import holds_two, odd_frames, standing_frames, swap_frames
 from gaitlu.pipeline.filter import TOO_SHORT, FilterSettings
 from gaitlu.pipeline.frame import Frame, Person
 from gaitlu.pipeline.funnel import KEPT, Tally
 from gaitlu.pipeline.silhouette import BROKEN, Body
-from gaitlu.pipeline.walking import walking_frames
 
-NOT_WALKING = "not walking"
+
+_MAX_REPEATS = 2  # a change of frame rate repeats a frame or two. More is a freeze, or someone who stands.
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,14 @@ def assemble(
             if body is None:
                 tally.boxes(person.track, BROKEN)
                 continue
-            pieces[person.run] = before.pop(person.run, [])
-            pieces[person.run].append(Sighting(frame.time_s, person, body))
+            piece = pieces[person.run] = before.pop(person.run, [])
+            if piece and np.array_equal(piece[-1].body.silhouette, body.silhouette):
+                tally.boxes(person.track, "repeats the frame before")
+                if (frame.time_s - piece[-1].time_s) * fps < _MAX_REPEATS + 0.5:
+                    continue
+                before[person.run] = pieces.pop(person.run)
+            else:
+                piece.append(Sighting(frame.time_s, person, body))
         for piece in before.values():
             yield from _sequences(piece, settings, fps, tally)
     for piece in pieces.values():
@@ -43,14 +50,19 @@ def assemble(
 
 def _sequences(piece: list[Sighting], settings: FilterSettings, fps: float, tally: Tally) -> Iterator[list[Sighting]]:
     track, min_frames = piece[0].person.track, settings.min_frames(fps)
-    walking = np.ones(len(piece), bool)
+    outcomes = np.full(len(piece), KEPT, object)
     if len(piece) >= min_frames:
         silhouettes = np.stack([sighting.body.silhouette for sighting in piece])
-        walking = walking_frames(silhouettes, fps, settings.min_leg_motion)
-    for walks, group in groupby(zip(walking, piece), key=lambda pair: pair[0]):
+        outcomes[swap_frames(np.stack([sighting.body.colours for sighting in piece]), fps)] = "likely swap of identity"
+        outcomes[odd_frames(silhouettes, fps)] = BROKEN
+        outcomes[standing_frames(silhouettes, fps, settings.min_leg_motion)] = "not walking"
+    for outcome, group in groupby(zip(outcomes, piece), key=lambda pair: pair[0]):
         part = [sighting for _, sighting in group]
-        outcome = NOT_WALKING if not walks else KEPT if len(part) >= min_frames else TOO_SHORT
-        tally.boxes(track, outcome, len(part))
-        tally.count("sequences", outcome)
-        if outcome == KEPT:
+        fate = TOO_SHORT if outcome == KEPT and len(part) < min_frames else outcome
+        if fate == KEPT and holds_two(np.array([sighting.body.eye_depth for sighting in part])):
+            fate = "two people in one box"
+        tally.boxes(track, fate, len(part))
+        if outcome == KEPT or len(part) >= min_frames:
+            tally.count("sequences", fate)
+        if fate == KEPT:
             yield part

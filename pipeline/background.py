@@ -15,6 +15,8 @@ from gaitlu.pipeline.settings import Settings
 
 _SAMPLES = 13  # pictures in a median
 _MAX_WORK_PX = 960  # the longer side at which the picture is compared
+_MIN_BLOB_PX = 16
+_SHADOW_SLOPE = 450  # the steepest edge of a shadow, in grey levels over the length of a body
 _MAX_HELD_BYTES = 600 * 2**20
 
 
@@ -79,16 +81,44 @@ def _median(images: list[np.ndarray]) -> np.ndarray:
 
 
 def _foreground(image: np.ndarray, background: np.ndarray, threshold: int) -> np.ndarray:
-    difference = cv2.transform(cv2.absdiff(image, background), np.array([[1.0, 1, 1]]))
-    mask = cv2.threshold(difference, threshold, 255, cv2.THRESH_BINARY)[1]
-    mask = cv2.medianBlur(mask, 3)
-    return cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((5, 3), np.uint8))
+    # Cameras change their exposure when someone walks in. Most of the picture is background, so a median finds it.
+    gain = np.median((image[::8, ::8, 0] + 1.0) / (background[::8, ::8, 0] + 1.0))
+    expected = cv2.transform(background, np.diag([gain, 1, 1]))
+    difference = cv2.transform(cv2.absdiff(image, expected), np.ones((1, 3)))
+    changed = cv2.medianBlur(cv2.threshold(difference, threshold, 255, cv2.THRESH_BINARY)[1], 3)
+    mask = np.zeros_like(changed)
+    for left, top, width, height in _rectangles(cv2.dilate(changed, np.ones((5, 3), np.uint8))):
+        area = np.s_[top : top + height, left : left + width]
+        mask[area] |= changed[area] & _without_shadow(image[area], expected[area], difference[area], threshold)
+    return cv2.morphologyEx(cv2.medianBlur(mask, 3), cv2.MORPH_CLOSE, np.ones((5, 1), np.uint8))
+
+
+def _without_shadow(image: np.ndarray, expected: np.ndarray, difference: np.ndarray, threshold: int) -> np.ndarray:
+    """A shadow darkens the background gradually and by less than half. A body has a sharp outline."""
+    height, width = difference.shape
+    ramp = np.arange(width, dtype=np.float32) * np.float32(_SHADOW_SLOPE / height)
+    # The most of the difference that can build up along a row, from both ends, without a steep step.
+    gradual = np.minimum(
+        np.minimum.accumulate(difference - ramp, axis=1) + ramp,
+        np.minimum.accumulate((difference + ramp)[:, ::-1], axis=1)[:, ::-1] - ramp,
+    )
+    body = (difference - np.minimum(gradual, expected[..., 0] / 2) > 0.7 * threshold).view(np.uint8) * np.uint8(255)
+    # Pale clothes leave only the torso's two sides. Between the legs, though, lies shadow.
+    torso = body[: height // 2]
+    torso[...] = (
+        cv2.morphologyEx(torso, cv2.MORPH_CLOSE, np.ones((1, height // 6 | 1), np.uint8), borderValue=0) | torso
+    )
+    return body
+
+
+def _rectangles(mask: np.ndarray) -> list[tuple[int, ...]]:
+    """Left, top, width and height of each blob that could be a person."""
+    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return [tuple(rectangle) for rectangle in map(cv2.boundingRect, outlines) if rectangle[3] >= _MIN_BLOB_PX]
 
 
 def _blobs(mask: np.ndarray, picture: Picture) -> np.ndarray:
-    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    boxes = np.array([cv2.boundingRect(outline) for outline in outlines], float).reshape(-1, 4)
-    boxes = boxes[boxes[:, 3] >= 16]
+    boxes = np.array(_rectangles(mask), float).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     scale = picture.bounds[2:] / mask.shape[::-1]
     return np.column_stack([boxes * np.tile(scale, 2), np.ones(len(boxes))])

@@ -10,17 +10,20 @@ import numpy as np
 from pydantic import Field
 
 from gaitlu.pipeline.frame import Frame
-from gaitlu.pipeline.network import Network
+from gaitlu.pipeline.network import Network, run_by_canvas
 from gaitlu.pipeline.picture import Crop, Picture
 from gaitlu.pipeline.settings import Settings
 
 _NMS_IOU = 0.6
+# A small video is shrunk below `size_px` as long as the shortest person worth keeping stays this tall.
+_SMALLEST_PERSON_PX = 40
+_SMALLEST_SIZE_PX = 320
 
 
 class DetectSettings(Settings):
     model: str = "yolov8n"  # an Ultralytics name, or a .pt file
     rate_hz: float = Field(6, gt=0)  # boxes between detections are interpolated
-    size_px: int = Field(640, ge=64, le=2560, multiple_of=32)  # the picture's longer side, as the detector sees it
+    size_px: int = Field(640, ge=64, le=2560, multiple_of=32)  # the most that the detector sees of the longer side
     min_score: float = Field(0.1, gt=0, lt=1)
 
 
@@ -43,18 +46,18 @@ class Detector:
     def __init__(self, spec: DetectorSpec, network: Network) -> None:
         self._spec, self._network = spec, network
 
-    def __call__(self, pictures: Sequence[Picture], settings: DetectSettings) -> list[np.ndarray]:
+    def __call__(self, pictures: Sequence[Picture], settings: DetectSettings, min_height_px: int) -> list[np.ndarray]:
         """For each picture, [N, (left, top, right, bottom, score)]."""
-        crops = [self._crop(picture, settings.size_px) for picture in pictures]
-        if len({crop.canvas for crop in crops}) > 1:  # the video changes shape here
-            return [self([picture], settings)[0] for picture in pictures]
-        outputs = self._network(crops)[0] if crops else ()
-        return [self._read(output, crop, settings.min_score) for output, crop in zip(outputs, crops)]
+        crops = [self._crop(picture, settings.size_px, min_height_px) for picture in pictures]
+        outputs = run_by_canvas(self._network, crops)
+        return [self._read(output[0], crop, settings.min_score) for output, crop in zip(outputs, crops)]
 
-    def _crop(self, picture: Picture, size_px: int) -> Crop:
+    def _crop(self, picture: Picture, size_px: int, min_height_px: int) -> Crop:
         if self._spec.layout == "relative":
             return Crop.fitted(picture, picture.bounds, (size_px, size_px), stretch=True)
-        strides = size_px / max(picture.width, picture.height) / self._spec.stride_px
+        longer = max(picture.width, picture.height)
+        enough_px = max(longer * _SMALLEST_PERSON_PX / min_height_px, _SMALLEST_SIZE_PX)
+        strides = math.ceil(min(size_px, enough_px) / self._spec.stride_px) / longer
         width, height = (math.ceil(side * strides - 1e-6) * self._spec.stride_px for side in picture.bounds[2:])
         return Crop.fitted(picture, picture.bounds, (width, height))
 
@@ -88,3 +91,18 @@ def choose_frames(frames: Iterable[Frame], step: int) -> Iterator[tuple[Frame, b
         last = frame
     if last is not None:
         yield last, True
+
+
+def choose_between(frames: Iterable[Frame], step: int, min_score: float) -> Iterator[tuple[Frame, bool]]:
+    """After a sparse first pass: every `step`th frame between two detected ones, if either showed a person."""
+    between: list[Frame] = []
+    person_before = False
+    for frame in frames:
+        if frame.detections is None:
+            between.append(frame)
+            continue
+        person_now = bool((frame.detections[:, 4] >= min_score).any())
+        for position, earlier in enumerate(between, start=1):
+            yield earlier, (person_before or person_now) and position % step == 0
+        yield frame, False
+        between, person_before = [], person_now

@@ -16,29 +16,32 @@ from gaitlu.pipeline.settings import Settings
 
 TOO_SHORT = "too short"
 _BORDER_SHARE = 0.003  # of the picture's side, and at least 2 px: a cut body's box stops just short of the edge
+_HEIGHT_WOBBLE = 0.1  # a box rises and falls this much with each step, which must not chop up a walk near the limit
 # Between frames a box moves or grows by less than this share of its height a second, unless it has changed owner.
 _MAX_BOX_RATE = 1.5
 
 
 class FilterSettings(Settings):
     min_height_px: int = Field(64, ge=8)  # smaller people would be enlarged to make a silhouette
-    max_overlap_iou: float = Field(0.2, ge=0, le=1)  # the paper's rule: above it, the smaller of two boxes goes
-    max_hidden: float = Field(0.25, ge=0, le=1)  # share of a box behind people whose feet are lower in the picture
+    max_overlap_iou: float = Field(0.3, ge=0, le=1)  # the paper's rule: above it, the smaller of two boxes goes
+    max_hidden: float = Field(0.3, ge=0, le=1)  # share of a box behind people whose feet are lower in the picture
     max_aspect: float = Field(0.9, gt=0)  # width over height. Wider boxes hold a group, a seated person or half of one.
     min_duration_s: float = Field(1.0, gt=0, le=5)
-    min_leg_motion: float = Field(0.1, ge=0)  # see `walking`; 0 keeps people who stand
+    min_leg_motion: float = Field(0.27, ge=0, le=1)  # lower keeps long coats seen from the front; 0, people who stand
 
     def min_frames(self, fps: float) -> int:
         return max(2, math.ceil(self.min_duration_s * fps - 0.01))
 
 
-def judge_boxes(boxes: np.ndarray, bounds: np.ndarray, settings: FilterSettings) -> list[str | None]:
-    """For each box of one frame, the reason to drop it, or None."""
+def judge_boxes(
+    boxes: np.ndarray, bounds: np.ndarray, settings: FilterSettings, continuing: np.ndarray | bool = False
+) -> list[str | None]:
+    """For each box of one frame, the reason to drop it, or None. `continuing` marks those kept on the frame before."""
     sizes, area = boxes[:, 2:] - boxes[:, :2], areas(boxes)
     border = np.maximum(2, _BORDER_SHARE * bounds[2:])
     behind = boxes[:, None, 3] < boxes[None, :, 3]
     tests = {
-        "too small": sizes[:, 1] < settings.min_height_px,
+        "too small": sizes[:, 1] < settings.min_height_px * np.where(continuing, 1 - _HEIGHT_WOBBLE, 1),
         "cut by the border": ((boxes[:, :2] < border) | (boxes[:, 2:] > bounds[2:] - border)).any(axis=1),
         "overlaps a larger person": ((ious(boxes, boxes) > settings.max_overlap_iou) & (area[:, None] < area)).any(1),
         "hidden by a nearer person": (shared_areas(boxes, boxes) * behind).sum(axis=1) > settings.max_hidden * area,
@@ -71,7 +74,8 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
     for frame in frames:
         boxes = np.array([person.box for person in frame.people]).reshape(-1, 4)
         before, runs = runs, {}
-        for person, reason in zip(frame.people, judge_boxes(boxes, frame.picture.bounds, settings)):
+        continuing = np.array([person.track in before for person in frame.people], bool)
+        for person, reason in zip(frame.people, judge_boxes(boxes, frame.picture.bounds, settings, continuing)):
             if reason:
                 tally.boxes(person.track, reason)
                 continue

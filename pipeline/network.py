@@ -16,6 +16,15 @@ from gaitlu.pipeline.picture import Crop
 Network = Callable[[Sequence[Crop]], Sequence[np.ndarray]]
 
 
+def run_by_canvas(network: Network, crops: Sequence[Crop]) -> list[tuple[np.ndarray, ...]]:
+    """Each crop's outputs, from one batch for each size of canvas."""
+    outputs: dict[int, tuple[np.ndarray, ...]] = {}
+    for canvas in {crop.canvas for crop in crops}:
+        rows = [row for row, crop in enumerate(crops) if crop.canvas == canvas]
+        outputs.update(zip(rows, zip(*network([crops[row] for row in rows]))))
+    return [outputs[row] for row in range(len(crops))]
+
+
 @cache
 def openvino_core() -> Any:
     import openvino

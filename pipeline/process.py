@@ -11,7 +11,7 @@ from gaitlu.pipeline.assemble import Sighting, assemble
 from gaitlu.pipeline.background import cut_out, subtract_background
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.decode import VideoReader
-from gaitlu.pipeline.detect import choose_frames, detection_step
+from gaitlu.pipeline.detect import choose_between, choose_frames, detection_step
 from gaitlu.pipeline.filter import keep_usable
 from gaitlu.pipeline.flow import compute_flow
 from gaitlu.pipeline.frame import Frame
@@ -96,14 +96,22 @@ def _tracked(
 
     def detect(batch: list[tuple[Frame, bool]]) -> list[Frame]:
         chosen = [frame for frame, is_chosen in batch if is_chosen]
-        for frame, found in zip(chosen, detector([frame.picture for frame in chosen], settings.detect)):
+        results = detector([frame.picture for frame in chosen], settings.detect, settings.filter.min_height_px)
+        for frame, found in zip(chosen, results):
             frame.detections = found
         return [frame for frame, _ in batch]
 
+    def detect_chosen(choices: Iterable[tuple[Frame, bool]], step: int) -> Iterator[Frame]:
+        groups = batches(choices, lambda choice: choice[1], models.frames_per_batch, _MAX_BATCH_FRAMES)
+        return chain.from_iterable(map_ahead(models.pool, detect, groups, _ahead(models, step)))
+
+    # Whoever comes and goes between two looks half a sequence apart is too brief to keep. So empty stretches get
+    # only those looks, and nothing is lost.
     step = detection_step(reader.fps, settings.detect)
-    groups = batches(choose_frames(frames, step), lambda pair: pair[1], models.frames_per_batch, _MAX_BATCH_FRAMES)
-    detected = chain.from_iterable(map_ahead(models.pool, detect, groups, _ahead(models, step)))
-    return track_people(detected, settings.track, reader.fps / step)
+    sparse_step = step * max(1, round(settings.filter.min_frames(reader.fps) / 2 / step))
+    frames = detect_chosen(choose_frames(frames, sparse_step), sparse_step)
+    frames = detect_chosen(choose_between(frames, step, settings.track.start_score), step)
+    return track_people(frames, settings.track, reader.fps / step)
 
 
 def _segmented(

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from gaitlu.pipeline.boxes import grown
-from gaitlu.pipeline.network import Network
+from gaitlu.pipeline.network import Network, run_by_canvas
 from gaitlu.pipeline.picture import Crop, Picture
 from gaitlu.pipeline.settings import Settings
 
@@ -22,7 +22,7 @@ class SegmentSettings(Settings):
     size_px: tuple[int, int] | None = None  # width, height
     mean: tuple[float, float, float] | None = None
     std: tuple[float, float, float] | None = None
-    stretch: bool | None = None  # fill the input with the crop, in place of padding it with grey
+    stretch: bool = False  # fill the input with the crop, in place of padding it with grey
     person_class: int = Field(1, ge=0)
 
 
@@ -35,8 +35,9 @@ class SegmenterSpec:
     """
 
     canvas: tuple[int, int]
-    stretch: bool
+    stretch: bool = False
     person_class: int = 0
+    strip_px: int | None = None  # a narrower, faster canvas that the model also takes
     joints: tuple[int, ...] | None = None  # the landmarks that are COCO's 17 joints
 
 
@@ -56,12 +57,19 @@ class Segmenter:
     def __init__(self, spec: SegmenterSpec, network: Network) -> None:
         self._spec, self._network = spec, network
 
-    def __call__(self, people: Sequence[tuple[Picture, np.ndarray]], margin: float = BOX_MARGIN) -> list[Cutout]:
-        crops = [
-            Crop.fitted(picture, grown(box, margin, picture.bounds), self._spec.canvas, self._spec.stretch)
-            for picture, box in people
-        ]
-        return [self._read(*result) for result in zip(crops, *self._network(crops))] if crops else []
+    def __call__(self, people: Sequence[tuple[Picture, np.ndarray]]) -> list[Cutout]:
+        crops = [self._crop(picture, box) for picture, box in people]
+        return [self._read(crop, *outputs) for crop, outputs in zip(crops, run_by_canvas(self._network, crops))]
+
+    def _crop(self, picture: Picture, box: np.ndarray) -> Crop:
+        spec, region = self._spec, grown(box, BOX_MARGIN, picture.bounds)
+        half_strip = (region[3] - region[1]) * (spec.strip_px or 0) / spec.canvas[1] / 2
+        if spec.strip_px is None or (box[2] - box[0]) * (1 + BOX_MARGIN) > 2 * half_strip:
+            return Crop.fitted(picture, region, spec.canvas, spec.stretch)
+        # The picture fills the strip, since in mid-stride the feet reach out of an interpolated box.
+        middle = (box[0] + box[2]) / 2
+        region[0], region[2] = max(middle - half_strip, 0), min(middle + half_strip, picture.width)
+        return Crop.fitted(picture, region, (spec.strip_px, spec.canvas[1]))
 
     def _read(
         self, crop: Crop, scores: np.ndarray, landmarks: np.ndarray | None = None, presence: np.ndarray | None = None

@@ -13,8 +13,6 @@ from gaitlu.pipeline.network import Graph, openvino_core
 from gaitlu.pipeline.segment import SegmenterSpec, SegmentSettings
 from gaitlu.pipeline.weights import MAX_WEIGHTS_BYTES
 
-# Nose, eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, left before right.
-_COCO_JOINTS = (0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28)
 _PADDLESEG_SIZE_PX = (192, 192)
 _HALF = (0.5, 0.5, 0.5)
 
@@ -36,25 +34,10 @@ def read_segmenter(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec
 
 
 def _read_mediapipe(path: Path) -> tuple[SegmenterSpec, Graph]:
-    import openvino
-    import openvino.opset13 as ops
+    from gaitlu.pipeline.mediapipe_graph import COCO_JOINTS, SIZE_PX, rewire
 
-    full = openvino_core().read_model(path)
-    if not {"Identity", "Identity_1", "Identity_2"} <= {output.any_name for output in full.outputs}:
-        raise ValueError("it is not a MediaPipe Pose landmark model")
-    mask, landmarks, presence = (
-        full.output(name).node.input_value(0) for name in ("Identity_2", "Identity", "Identity_1")
-    )
-    outputs = [ops.transpose(mask, [0, 3, 1, 2]), ops.reshape(landmarks, [1, -1, 5], False)]
-    model = openvino.Model([*(node.output(0) for node in outputs), presence], full.get_parameters())
-    # The last five layers only sharpen the mask from 128 to 256 px, and take 40% of the time. Silhouettes are 64 px
-    # tall, so they run on the 128 px map instead.
-    last_upsampling = [node for node in model.get_ordered_ops() if node.get_type_name() == "Interpolate"][-1]
-    last_upsampling.output(0).replace(last_upsampling.input_value(0))
-    model.validate_nodes_and_infer_types()
-    _, height, width, _ = model.input().shape
-    graph = Graph.of(model, channels_first=False, mean=[0, 0, 0], std=[1, 1, 1])
-    return SegmenterSpec((width, height), stretch=False, joints=_COCO_JOINTS), graph
+    graph = Graph.of(rewire(openvino_core().read_model(path)), channels_first=False, mean=[0, 0, 0], std=[1, 1, 1])
+    return SegmenterSpec((SIZE_PX, SIZE_PX), strip_px=SIZE_PX // 2, joints=COCO_JOINTS), graph
 
 
 def _read_paddleseg(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec, Graph]:
@@ -86,7 +69,7 @@ def _read_paddleseg(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpe
         raise ValueError(f"its output has the shape {output}, which is no mask")
     if len(output) == 4 and 1 < output[1].get_length() <= settings.person_class:
         raise SettingsError(f"segment.person_class is {settings.person_class}, but {path.name} has {output[1]} classes")
-    return SegmenterSpec((width, height), bool(settings.stretch), settings.person_class), graph
+    return SegmenterSpec((width, height), settings.stretch, settings.person_class), graph
 
 
 def _read_graph(file: Path) -> Any:

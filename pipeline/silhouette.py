@@ -12,7 +12,10 @@ from gaitlu.pipeline.segment import Cutout
 BROKEN = "broken mask"
 _MIN_BOX_COVER = 0.8  # of the box's height; less means a lost head or lost legs
 _MIN_MAIN_SHARE = 0.8  # of the mask's area, in the body's own pieces
-_FILL_RANGE = (0.07, 0.42)  # area over height squared: from a thin profile to a long coat with a bag
+_FILL_RANGE = (0.07, 0.31)  # area over height squared: from a thin profile to a long coat with a bag
+_HEAD_ROWS = 8
+_MAX_HEAD_WIDTH_PX = 14  # a head is about 9 wide, a hood or a hat 12. More is a second head, or none.
+_EYES_AND_EARS, _KNEES_AND_ANKLES = slice(1, 5), slice(13, 17)
 _COLOUR_BANDS = 4
 
 
@@ -23,28 +26,37 @@ class Body:
     grey: np.ndarray | None  # the picture, aligned like the silhouette, if flow is to come from it
     colours: np.ndarray  # mean YUV of the body's horizontal bands. Shows a change of person; never stored.
     quality: float
+    eye_depth: float  # below the top of the box, as a share of its height; 0 without landmarks
 
 
 def make_body(cutout: Cutout, picture: Picture, box: np.ndarray, with_grey: bool) -> Body | None:
     """None for a broken mask."""
+    if cutout.confidence < 0.5 or (cutout.joints is not None and cutout.joints[_KNEES_AND_ANKLES, 2].max() < 0.5):
+        return None  # the model itself sees no person, or no legs
     mask, main_share = clean_mask(cutout.mask)
     height, width = mask.shape
     _, _, _, body_rows = cv2.boundingRect(mask)
-    cover = body_rows / height * (cutout.region[3] - cutout.region[1]) / (box[3] - box[1])
+    pixel_size = (cutout.region[3] - cutout.region[1]) / height
+    cover = body_rows * pixel_size / (box[3] - box[1])
     if cover < _MIN_BOX_COVER or main_share < _MIN_MAIN_SHARE:
         return None
     if not _FILL_RANGE[0] <= cv2.countNonZero(mask) / body_rows**2 <= _FILL_RANGE[1]:
         return None
     if (normalised := normalise(mask)) is None:
         return None
-    silhouette, alignment = normalised
-    skeleton = None
+    _, alignment = normalised
+    skeleton, eye_depth = None, 0.0
     if cutout.joints is not None:
         skeleton = np.column_stack([alignment.move_points(cutout.joints[:, :2]), cutout.joints[:, 2]])
+        eyes_y = cutout.region[1] + cutout.joints[_EYES_AND_EARS, 1].mean() * pixel_size
+        eye_depth = (eyes_y - box[1]) / (box[3] - box[1])
     grey = alignment.move_image(picture.sample(cutout.region, width, height)) if with_grey else None
-    binary = cv2.threshold(silhouette, 127, 255, cv2.THRESH_BINARY)[1]
+    # Averaged down: the benchmarks' cubic sampling leaves a ragged outline once it is binary.
+    binary = cv2.threshold(alignment.move_image(mask), 127, 255, cv2.THRESH_BINARY)[1]
+    if cv2.countNonZero(binary[:_HEAD_ROWS]) > _HEAD_ROWS * _MAX_HEAD_WIDTH_PX:
+        return None
     quality = cutout.confidence * main_share * min(cover, 1)
-    return Body(binary, skeleton, grey, _band_colours(picture, cutout.region, mask), quality)
+    return Body(binary, skeleton, grey, _band_colours(picture, cutout.region, mask), quality, eye_depth)
 
 
 def clean_mask(mask: np.ndarray) -> tuple[np.ndarray, float]:

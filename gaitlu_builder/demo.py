@@ -31,7 +31,8 @@ def run_demo(folder: Path, steps: int | None = None, people: int = PEOPLE) -> li
     length = () if steps is None else ("--steps", str(steps))
     _gaitlu(folder, "build", "--videos-list", "videos.csv", "--preset", "static-camera", "-o", "dataset")
     _gaitlu(folder, "train", "gaitssb-demo", "--data", "dataset", *partition, "-o", "run", *length)
-    _gaitlu(folder, "eval", "run", "--data", "dataset", "--protocol", "custom", *partition)
+    for model in ("mean-silhouette", "run"):  # a baseline that learns nothing shows what training has added
+        _gaitlu(folder, "eval", model, "--data", "dataset", "--protocol", "custom", *partition)
     _gaitlu(folder, "report", "run")
     _gaitlu(folder, "report", "dataset")
     return [folder / "dataset-report.html", folder / "run-report.html"]
@@ -61,7 +62,7 @@ def _film_once(path: Path, walker: Walker, seed: int) -> None:
     today = dataclasses.replace(walker, jacket=rng.uniform(0, 0.012), cycle_s=walker.cycle_s * rng.uniform(0.95, 1.05))
     crossings, start_s = [], 1.0
     for heading_deg, turn_deg, middle_m in ((90, 0, (0, 6.5)), (305, 0, (0.3, 7)), (100, 110, (0, 5.6))):
-        crossings.append(Crossing(today, start_s, middle_m, heading_deg + rng.uniform(-12, 12), turn_deg, length_m=5))
+        crossings.append(Crossing(today, start_s, middle_m, heading_deg + rng.uniform(-12, 12), turn_deg, length_m=4.2))
         start_s += crossings[-1].duration_s + 1.2
     path.parent.mkdir(exist_ok=True)
     partial = path.with_name(f".{os.getpid()}{PARTIAL_SUFFIX}{path.suffix}")

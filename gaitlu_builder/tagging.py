@@ -2,6 +2,7 @@
 
 import os
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ _BATCH_SEQUENCES = 256
 _TAG_SCHEMA = pa.schema([INDEX_SCHEMA.field(name) for name in view_columns(None)])
 
 
-def tag_dataset(location: str | os.PathLike[str], tagger: ViewTagger) -> Dataset:
+def tag_dataset(location: str | os.PathLike[str], model: Path | None = None) -> Dataset:
     """Replace every view tag, and record the classifier. Shards, ids and the ledger stay as they are."""
-    store = Store(location)
+    store, tagger = Store(location), ViewTagger.load(model)
     read_manifest(store)  # a mistyped name must not gain a lock folder
     with dataset_lock(store) as lock:
         dataset = Dataset(location)
@@ -30,8 +31,10 @@ def tag_dataset(location: str | os.PathLike[str], tagger: ViewTagger) -> Dataset
         lock.confirm()
         # The hash is written last, so it never names a classifier whose tags are not yet in the index.
         write_index(store, dataset.index)
-        models = dataset.manifest.models | {"view": tagger.sha256}
-        dataset.manifest = dataset.manifest.model_copy(update={"models": models})
+        models, settings = dataset.manifest.models | {"view": tagger.sha256}, dataset.manifest.settings
+        if "view" in settings:
+            settings = settings | {"view": settings["view"] | {"model": model.name if model else None}}
+        dataset.manifest = dataset.manifest.model_copy(update={"models": models, "settings": settings})
         dataset.manifest.write(store)
     return dataset
 

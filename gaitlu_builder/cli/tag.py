@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import click
@@ -22,9 +23,9 @@ def command(location: str, model: Path | None, dry_run: bool, as_json: bool) -> 
     from gaitlu.pipeline.view import ViewTagger
     from gaitlu.tagging import format_summary, summarise_tags, tag_dataset, tagged_index
 
-    tagger = ViewTagger.load(model)
-    dataset = Dataset(location) if dry_run else tag_dataset(location, tagger)
-    summary = summarise_tags(tagged_index(dataset, tagger) if dry_run else dataset.index, dataset.manifest.layout)
+    dataset = Dataset(location) if dry_run else tag_dataset(location, model)
+    index = tagged_index(dataset, ViewTagger.load(model)) if dry_run else dataset.index
+    summary = summarise_tags(index, dataset.manifest.layout)
     click.echo(json.dumps(summary, indent=2) if as_json else format_summary(summary))
     if model and not dry_run and dataset.manifest.kind == "built" and not dataset.manifest.seal:
-        click.echo(f"To build more into this dataset, add: --set view.model={model}", err=True)
+        click.echo(f"To build more into this dataset, add: --set {shlex.quote(f'view.model={model}')}", err=True)

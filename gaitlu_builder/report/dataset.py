@@ -1,6 +1,5 @@
 """The page about a dataset. Apart from the samples, all of it comes from the index and the manifest."""
 
-import datetime
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -42,7 +41,6 @@ def dataset_page(dataset: Dataset, name: str, samples: int, seed: int) -> str:
         "dataset.html",
         name=name,
         manifest=manifest,
-        expired=manifest.seal is not None and manifest.seal.expires < datetime.date.today(),
         figures=_figures(dataset),
         galleries=galleries(dataset, samples, seed),
         histograms=histograms(dataset),
@@ -68,7 +66,7 @@ def _figures(dataset: Dataset) -> list[tuple[str, str]]:
     figures.append((percent(float(np.mean(dataset.frames >= TWO_CLIPS))), "long enough for two disjoint clips"))
     if len(variances := _known(dataset, "view_variance")):
         figures.append((percent(float(np.mean(variances > DUMB_VARIANCE))), "change their view"))
-    return [*figures, (f"{compact(sum(dataset.store.sizes(SHARD_FOLDER).values()))}B", "of shards")]
+    return [*figures, (f"{compact(sum(dataset.store.sizes(SHARD_FOLDER).values()), ' ')}B", "of shards")]
 
 
 def histograms(dataset: Dataset) -> list[Histogram]:
@@ -120,7 +118,7 @@ def _heights(heights: np.ndarray) -> Histogram:
 
 
 def _qualities(qualities: np.ndarray) -> Histogram:
-    width = 0.1 if qualities.min() < 0.5 else 0.05
+    width = min(round_step(max((1 - float(qualities.min())) / BINS, 0.01)), 1 / BINS)
     bars = binned(qualities, width, BINS, start=1 - BINS * width, open_ended=False)
     note = f"Median {np.median(qualities):.2f}, lowest {qualities.min():.2f}."
     return Histogram("Quality", "score, up to 1", bars, note, edge_labels=True)

@@ -37,12 +37,12 @@ def percent(share: float) -> str:
     return ">99.9%" if 0.999 < share < 1 else f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
-def compact(number: float) -> str:
+def compact(number: float, gap: str = "") -> str:
     """1234567 as 1.23M."""
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(number) >= 0.9995 * size:
-            return f"{number / size:.3g}{suffix}"
-    return f"{number:.3g}"
+            return f"{number / size:.3g}{gap}{suffix}"
+    return f"{number:.3g}{gap}"
 
 
 def settings_by_section(settings: Mapping[str, Any]) -> dict[str, dict[str, str]]:

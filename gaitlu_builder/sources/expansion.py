@@ -9,10 +9,10 @@ from threading import Event
 
 from gaitlu.pipeline.errors import SettingsError, VideoError
 from gaitlu.sources import sites, storage
-from gaitlu.sources.extractors import is_one_video
+from gaitlu.sources.extractors import is_one_video, video_id
 from gaitlu.sources.hosts import HostLimit
 from gaitlu.sources.links import VIDEO_SUFFIXES, Link, is_link
-from gaitlu.sources.source import Listing, Source, file_source, parse_source
+from gaitlu.sources.source import Kind, Listing, Source, file_source, parse_source
 from gaitlu.sources.transfer import FetchSettings, with_retries
 
 _THREADS = 8
@@ -31,6 +31,8 @@ def expand(listing: Listing, settings: FetchSettings, kept: MutableMapping[str, 
             raise VideoError("stopped")
 
     def ask_site(source: Source) -> list[Source]:
+        if is_one_video(source.location):
+            return [source]
         with limit.slot(source):
             check_stopping(0)
             return with_retries(lambda: sites.list_videos(source, settings), source.host, settings, check_stopping)
@@ -60,7 +62,7 @@ def expand(listing: Listing, settings: FetchSettings, kept: MutableMapping[str, 
 
 
 def _may_be_playlist(source: Source) -> bool:
-    return source.kind == "site" and not is_one_video(source.location)
+    return source.kind == "site" and video_id(source.location) is None
 
 
 def _capped(source: Source, members: list[Source], settings: FetchSettings, notes: list[str]) -> list[Source]:
@@ -85,7 +87,7 @@ def kept_videos(parent: Source, text: str) -> list[Source]:
     members = []
     for row in json.loads(text):
         embedded = row["link"] is None and row["key"] != parent.key
-        kind = "site" if embedded else row["kind"]
+        kind: Kind = "site" if embedded else row["kind"]
         members.append(Source(kind, row["link"] or parent.location, row["name"], row["key"], embedded=embedded))
     return members
 

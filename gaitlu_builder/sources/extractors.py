@@ -34,7 +34,7 @@ def video_id(link: str) -> str | None:
 
     Other sites' ids are not always unique (a part number may sit in the query), so their links are compared whole.
     """
-    site = site_extractor(link)
+    site = site_extractor(link) if "youtu" in link.lower() else None  # trying every site takes 5 ms
     if site is None or not site.ie_key().startswith("Youtube"):
         return None
     if site.ie_key() in ("Youtube", "YoutubeYtBe"):
@@ -45,4 +45,4 @@ def video_id(link: str) -> str | None:
 
 def is_one_video(link: str) -> bool:
     site = site_extractor(link)
-    return site is not None and bool(video_id(link) or site.is_single_video(link))
+    return site is not None and bool(site.is_single_video(link))

@@ -72,7 +72,10 @@ class Link:
         ]
         if not self.is_web:
             return self._joined(self.path, lasting)
-        return self._joined(unquote(self.path), sorted(lasting))
+        route = (
+            f"#{self.fragment}" if self.fragment.startswith(("/", "!")) else ""
+        )  # how single-page sites name a video
+        return self._joined(unquote(self.path), sorted(lasting)) + route
 
     @property
     def secrets(self) -> set[str]:

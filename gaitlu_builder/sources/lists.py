@@ -31,7 +31,7 @@ _QUOTED = re.compile(r"""(?:"(.*?)"|'(.*?)'|\u201c(.*?)\u201d|<(.*?)>)[\s,;]*(?:
 def read_sources(arguments: Iterable[str | os.PathLike[str]], videos_list: Path | None = None) -> Listing:
     """Arguments first, then the list. Nothing is fetched or expanded yet."""
     listing = Listing()
-    for number, argument in enumerate(map(os.fspath, arguments), 1):
+    for number, argument in enumerate((os.fspath(given) for given in arguments), 1):
         if not argument.strip():  # an unset shell variable must not mean the current folder
             raise SettingsError(f"Input {number} is empty")
         listing.sources.append(replace(parse_source(argument), origin=f"argument {number}"))

@@ -83,7 +83,7 @@ def download_video(
         if "entries" in info:
             entries = list(itertools.islice(_entries(session, source, info), 2))
             if len(entries) != 1:
-                raise VideoError("it is a playlist, not one video: list its link by itself")
+                raise VideoError("it holds several videos where one was expected: list the link of each")
             info = entries[0][1]
         downloads = session.process_ie_result(dict(info), download=True).get("requested_downloads") or [{}]
     if not Path(downloads[0].get("filepath") or folder).is_file():

@@ -24,13 +24,13 @@ Progress = Callable[[int], None]
 
 
 class FetchSettings(Settings):
-    timeout_s: float = Field(30, gt=0)  # without a reply, or without new data
-    attempts: int = Field(3, ge=1)  # for faults that may pass; a refusal gets one
-    max_wait_s: float = Field(120, ge=0)  # the longest Retry-After that is waited out
-    per_host: int = Field(2, ge=1)  # downloads at a time
-    max_download_gb: float = Field(50, gt=0)
-    max_height_px: int = Field(1080, ge=144)  # of a site's stream, along its shorter side
-    max_playlist_videos: int = Field(2000, ge=1)
+    timeout_s: float = Field(default=30, gt=0)  # without a reply, or without new data
+    attempts: int = Field(default=3, ge=1)  # for faults that may pass; a refusal gets one
+    max_wait_s: float = Field(default=120, ge=0)  # the longest Retry-After that is waited out
+    per_host: int = Field(default=2, ge=1)  # downloads at a time
+    max_download_gb: float = Field(default=50, gt=0)
+    max_height_px: int = Field(default=1080, ge=144)  # of a site's stream, along its shorter side
+    max_playlist_videos: int = Field(default=2000, ge=1)
 
 
 class PassingError(VideoError):

@@ -56,6 +56,6 @@ def test_spellings_of_one_video_share_a_key(spellings):
     assert len({parse_source(link).key for link in spellings}) == 1
 
 
-@pytest.mark.parametrize("pattern", ["/a.mp4?id={}", "/download?token={}", "/{}/a.mp4"])
+@pytest.mark.parametrize("pattern", ["/a.mp4?id={}", "/download?token={}", "/{}/a.mp4", "/#/video/{}"])
 def test_different_videos_do_not(pattern):
     assert len({parse_source(f"https://lab.example{pattern.format(n)}").key for n in "aA1"}) == 3

@@ -134,7 +134,8 @@ def _write(
         folder = root.joinpath(*folders[row])
         folder.mkdir(parents=True)
         if skeletons:
-            array = np.asarray(dataset.skeletons(row), np.float32) - np.float32([(SIZE_PX - width) // 2, 0, 0])
+            array = np.asarray(dataset.skeletons(row), np.float32)
+            array[..., 0] -= (SIZE_PX - width) // 2
         else:
             array = crop_width(dataset.silhouettes(row), width)
         if format == "opengait":

@@ -168,7 +168,7 @@ class Dataset:
     def _inflating(self, row: int) -> Iterator[None]:
         try:
             yield
-        except zlib_ng.error as error:
+        except zlib_ng.error as error:  # type: ignore[misc]
             raise self._damaged(self._locate(row)[0], error) from None
 
     def _damaged(self, path: str, error: Exception) -> GaitluError:

@@ -22,7 +22,7 @@ def decode_grey(content: bytes) -> np.ndarray | None:
     """uint8 [height, width], or None if it is not an image."""
     try:
         image = _decode_sparse_png(content)
-    except (struct.error, zlib_ng.error):
+    except (struct.error, zlib_ng.error):  # type: ignore[misc]
         image = None  # OpenCV has the last word on damaged files
     return _decode_with_opencv(content) if image is None else image
 

@@ -123,7 +123,10 @@ def _read_all(reader: SequenceReader, found: list[Found], workers: int) -> Itera
         with _one_blas_thread():
             yield from map_ahead(pool, worker.read, batches, 4 * workers)
     except BrokenProcessPool:
-        raise GaitluError("A worker process died, perhaps for lack of memory. Try fewer with --workers.") from None
+        raise GaitluError(
+            "A worker process died. If memory ran out, use fewer --workers. "
+            'A script must start an import under `if __name__ == "__main__":`.'
+        ) from None
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -163,6 +163,13 @@ def test_a_subject_seen_in_training_is_pointed_out():
     assert any("WARNING" in note and "(b)" in note for note in result.notes)
 
 
+def test_a_misspelt_condition_is_pointed_out():
+    result = evaluate(
+        made_up("ab", ["d1", "d2", "d4"], "v"), "custom", Partition(gallery=("d1", "dd2"), probes=("d4",))
+    )
+    assert result.notes == ["The gallery lacks dd2. Conditions found: d1, d2, d4."]
+
+
 def test_what_cannot_be_scored_says_why():
     data = made_up("ab", "12", [""])
     with pytest.raises(GaitluError, match="Conditions found: 1, 2"):

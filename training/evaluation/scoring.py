@@ -38,6 +38,9 @@ def evaluate(
     result = Result(protocol.name, protocol.title, distance, counts, unofficial=protocol.unofficial)
     result.notes += [f"No probes for {name}, so it has no score." for name, of in rows.groups.items() if not of.any()]
     groups = {name: of for name, of in rows.groups.items() if of.any()}
+    conditions = np.unique(embeddings.condition[rows.tested])
+    if absent := [choice for choice in protocol.gallery or () if not matching(conditions, [choice]).any()]:
+        result.notes.append(f"The gallery lacks {summarise(absent)}. Conditions found: {summarise(conditions, 12)}.")
     if seen := set(trained_on).intersection(embeddings.subject[probes].tolist()):
         result.notes.append(
             f"WARNING: the model was trained on {len(seen)} subjects with the labels of test subjects "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.codec.hwaccel import HWAccel
+from av.codec.hwaccel import HWAccel, HWDevice
 from av.container import InputContainer
 from pydantic import Field
 
@@ -63,6 +63,15 @@ def frame_numbers(path: Path, times_s: np.ndarray) -> np.ndarray:
     """The source's own numbers, from 1, of the frames at these times."""
     known = _packet_times(path)
     return np.searchsorted((known[1:] + known[:-1]) / 2, times_s) + 1
+
+
+def has_nvdec() -> bool:
+    """Whether FFmpeg reaches the GPU. It decodes in software what NVDEC cannot, to the same pictures."""
+    try:
+        HWDevice("cuda")
+    except av.FFmpegError:
+        return False
+    return True
 
 
 class VideoReader:

@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 
 from gaitlu.pipeline.config import BuildSettings
+from gaitlu.pipeline.decode import has_nvdec
 from gaitlu.pipeline.detect import Detector, DetectorSpec
 from gaitlu.pipeline.detector_export import exported_detector
 from gaitlu.pipeline.network import CpuNetwork, Graph
@@ -59,7 +60,7 @@ class Models:
 
             self.detector = load_detector(bundle.detector, device)
             self.segmenter = load_segmenter(*bundle.segmenter, device)
-            self.nvdec = device == "cuda"
+            self.nvdec = device == "cuda" and has_nvdec()
             self.frames_per_batch, self.people_per_batch = 8, 64
         elif isinstance(bundle.detector, tuple) and bundle.segmenter:
             spec, graph = bundle.detector

@@ -1,5 +1,6 @@
 """The driver's hold on one Ray actor: blocking calls that notice a crash or a hang."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from gaitlu.pipeline.models import ModelBundle
 
 CHUNK_BYTES = 16 * 2**20
 _POLL_S = 0.5
+_LOAD_S = 900.0
 
 
 class Actors:
@@ -26,7 +28,7 @@ class Actors:
         import ray
 
         request = machines.request
-        self.kind: Any = ray.remote(num_cpus=request["CPU"], num_gpus=request["GPU"], max_concurrency=2)(Worker)
+        self.kind: Any = ray.remote(Worker).options(num_cpus=request["CPU"], num_gpus=request["GPU"], max_concurrency=2)
         self.setup = (ray.put(bundle), settings.of_pipeline(), machines.device)
         self.version = version("gaitlu")
         self.driver_node = ray.get_runtime_context().get_node_id()
@@ -60,8 +62,8 @@ class Actor:
 
     def start(self) -> None:
         """Waits for as long as Ray has no room for the actor."""
-        self.node = self._get(self._handle.node.remote(), patient=True)
-        self._get(self._handle.load.remote(*self._actors.setup, self._threads, self._actors.version))
+        self.node = self._get(self._handle.node.remote(), limit_s=math.inf)
+        self._get(self._handle.load.remote(*self._actors.setup, self._threads, self._actors.version), limit_s=_LOAD_S)
 
     def is_near(self, file: VideoFile) -> bool:
         """Whether the video is on this actor's node already."""
@@ -108,11 +110,11 @@ class Actor:
         self.holding = (file.fingerprint, path)
         return path
 
-    def _get(self, call: Any, ask: Callable[[], Any] | None = None, patient: bool = False) -> Any:
+    def _get(self, call: Any, ask: Callable[[], Any] | None = None, limit_s: float | None = None) -> Any:
         """The call's result. `ask` gives the count of frames, whose growth shows that the actor has not hung."""
         import ray
 
-        question, idle_s = None, 0.0
+        question, idle_s, limit_s = None, 0.0, limit_s or self._actors.stall_s
         try:
             while True:
                 asked_at = time.monotonic()
@@ -129,8 +131,8 @@ class Actor:
                         self.frames, idle_s = frames, 0.0
                 if ask and question is None:
                     question = ask()
-                if idle_s > self._actors.stall_s and not patient:
-                    raise WorkerFault(f"the worker hung: no progress in {self._actors.stall_s:g} s (workers.stall_s)")
+                if idle_s > limit_s:
+                    raise WorkerFault(f"the worker hung: no progress in {limit_s:g} s")
         except ray.exceptions.OutOfMemoryError:
             raise WorkerFault("the worker's node ran out of memory") from None
         except ray.exceptions.RayTaskError as error:

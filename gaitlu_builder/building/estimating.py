@@ -118,7 +118,7 @@ def estimate(
             chosen,
             downloads_folder(chosen, ledger.lock),
             progress,
-            observe=lambda *finished: samples.append(_whole_video(*finished, machines.device)),
+            observe=lambda arrival, span, result: samples.append(_whole_video(arrival, span, result, machines.device)),
         )
         run_on_ray(scheduler, machines, bundle, chosen, stop)
         parallel = machines.capacity() if machines.device == "cuda" else machines.cores()

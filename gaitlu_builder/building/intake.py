@@ -17,6 +17,7 @@ from gaitlu.pipeline.errors import VideoError
 from gaitlu.sources import HostLimit, Source, fetch, fingerprint
 
 _FILES_AT_ONCE = 4  # being hashed
+_PROBE_S = 600.0  # a video that states no duration is read to its end
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Intake:
         self._events = events
         self._arrived, self._failed = arrived, failed
         self._hosts = HostLimit(settings.fetch)
-        self._probe = Prober(settings.video, settings.workers.stall_s)
+        self._probe = Prober(settings.video, _PROBE_S)
         self._files: deque[Source] = deque()
         self._links: dict[str | None, deque[Source]] = {}  # by host, so that a busy one holds up no other
         self.remaining = 0  # waiting or under way

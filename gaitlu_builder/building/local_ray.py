@@ -3,17 +3,22 @@
 import logging
 import os
 import secrets
+import shutil
 import signal
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
+
+import filelock
 
 # The dashboard head asks cloud metadata services where it runs, whatever the switches say. The other two serve an
 # autoscaler and log forwarding. Ray has no option to leave them out, and they take half of its start-up time.
 _UNWANTED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
-_MAX_TEMP_PATH = 24  # Ray puts sockets some 80 characters further down, and a socket's path holds 104
+_MAX_TEMP_PATH = 18  # Ray puts sockets 85 characters further down, and a socket's path holds 104
+_FOLDER_PREFIX = "gaitlu-ray-"
 
 
 @contextmanager
@@ -37,8 +42,7 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read from the variable on import
         for service in _UNWANTED_SERVICES:
             stack.enter_context(_replaced(Node, service, lambda *_, **__: None))
-        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp"
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="gl-", dir=parent, ignore_cleanup_errors=True))
+        folder = stack.enter_context(_session_folder())
         stack.callback(ray.shutdown, wait_for_processes=True)
         init_ray(
             "local",
@@ -71,9 +75,24 @@ def init_ray(address: str, **options: Any) -> None:
             signal.signal(signal.SIGTERM, on_terminate)
 
 
+@contextmanager
+def _session_folder() -> Iterator[str]:
+    """A private folder for Ray's sockets and logs. Those of builds that were killed are removed."""
+    parent = Path(tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp")
+    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=parent, ignore_cleanup_errors=True) as folder:
+        owner = Path(folder).stat().st_uid
+        for other in parent.glob(f"{_FOLDER_PREFIX}*"):
+            with suppress(OSError):  # a held lock is a TimeoutError
+                if other.lstat().st_uid == owner and (other / "session_latest").is_symlink():
+                    with filelock.FileLock(other / "lock", blocking=False):
+                        shutil.rmtree(other)
+        with filelock.FileLock(Path(folder, "lock")):
+            yield folder
+
+
 def _reread_token() -> None:
     """Ray keeps the first token that it meets, and a program may start or join several clusters in turn."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
 

@@ -15,17 +15,17 @@ DEFAULT_PRESET = "street"
 
 
 class WorkerSettings(Settings):
-    cpus: int = Field(1, ge=1)  # what each worker reserves on a cluster
-    per_gpu: int = Field(3, ge=1, le=64)  # one decodes while another computes. Each takes its own GPU memory.
-    threads: int = Field(0, ge=0)  # 0: enough to fill the cores
-    attempts: int = Field(3, ge=1)  # for a span that crashes or hangs its worker
-    stall_s: float = Field(600, gt=0)  # a worker that finishes no frame for this long has hung
-    wait_s: float = Field(1800, gt=0)  # with work to do and no worker, as while nodes boot
+    cpus: int = Field(default=1, ge=1)  # what each worker reserves on a cluster
+    per_gpu: int = Field(default=3, ge=1, le=64)  # one decodes while another computes. Each takes its own GPU memory.
+    threads: int = Field(default=0, ge=0)  # 0: enough to fill the cores
+    attempts: int = Field(default=3, ge=1)  # for a span that crashes or hangs its worker
+    stall_s: float = Field(default=600, gt=0)  # a worker that finishes no frame for this long has hung
+    wait_s: float = Field(default=1800, gt=0)  # with work to do and no worker, as while nodes boot
 
 
 class DownloadSettings(Settings):
-    parallel: int = Field(8, ge=1)  # over all hosts
-    disk_gb: float = Field(20, gt=0)  # no download starts while this much is on disk
+    parallel: int = Field(default=8, ge=1)  # over all hosts
+    disk_gb: float = Field(default=20, gt=0)  # no download starts while this much is on disk
     folder: Path | None = None  # default: with the ledger
 
 
@@ -35,12 +35,12 @@ class LabelSettings(Settings):
 
 
 class CommitSettings(Settings):
-    every_s: float = Field(30, ge=0)  # shorter loses less in a crash, and makes smaller shards
+    every_s: float = Field(default=30, ge=0)  # shorter loses less in a crash, and makes smaller shards
 
 
 class EstimateSettings(Settings):
-    videos: int = Field(5, ge=1)
-    sample_s: float = Field(20, ge=2)  # from the middle of each
+    videos: int = Field(default=5, ge=1)
+    sample_s: float = Field(default=20, ge=2)  # from the middle of each
 
 
 class JobSettings(BuildSettings):

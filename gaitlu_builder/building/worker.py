@@ -36,6 +36,8 @@ class Worker:
     def load(
         self, bundle: "ModelBundle", settings: "BuildSettings", device: Any, threads: int, driver_version: str
     ) -> GaitluError | None:
+        import trackers  # noqa: F401 (slow, and `--estimate` would count it as work on a video)
+
         from gaitlu.pipeline.models import Models
 
         if version("gaitlu") != driver_version:

@@ -61,7 +61,7 @@ def _film_once(path: Path, walker: Walker, seed: int) -> None:
     rng = np.random.default_rng([1, seed])
     today = dataclasses.replace(walker, jacket=rng.uniform(0, 0.012), cycle_s=walker.cycle_s * rng.uniform(0.95, 1.05))
     crossings, start_s = [], 1.0
-    for heading_deg, turn_deg, middle_m in ((90, 0, (0, 6.5)), (305, 0, (0.3, 7)), (100, 110, (0, 5.6))):
+    for heading_deg, turn_deg, middle_m in ((90, 0, (0, 6.5)), (305, 0, (0.3, 7)), (135, 110, (0.5, 6))):
         crossings.append(Crossing(today, start_s, middle_m, heading_deg + rng.uniform(-12, 12), turn_deg, length_m=4.2))
         start_s += crossings[-1].duration_s + 1.2
     path.parent.mkdir(exist_ok=True)

@@ -46,6 +46,8 @@ def render_silhouettes(
     paint(strip, stacked, [(255,)] * len(stacked))
     clean = strip.reshape(frames, side, side)
     masks = _damage(clean, outlines, height_px, noise) if noise else clean
+    if noise and noise.random() < 0.25:
+        masks = _litter(masks, noise)
     silhouettes = np.zeros((frames, 64, 64), np.uint8)
     for silhouette, mask in zip(silhouettes, masks):
         if aligned := normalise(mask):
@@ -77,3 +79,15 @@ def _damage(clean: np.ndarray, outlines: np.ndarray, height_px: int, rng: np.ran
     level = rng.normal(rng.uniform(75, 175), rng.uniform(5, 50), (frames * cells, cells)).clip(20, 250)
     threshold = cv2.resize(level.astype(np.uint8), soft.shape[::-1], interpolation=cv2.INTER_LINEAR)
     return np.asarray(cv2.compare(soft, threshold, cv2.CMP_GT)).reshape(masks.shape)
+
+
+def _litter(masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Stray specks around the body, which the benchmarks leave in. Alignment then shrinks the body and shifts it."""
+    frames, side, _ = masks.shape
+    above, below = (round(side * reach * rng.random() ** 2) for reach in (1.3, 0.6))
+    littered = np.pad(masks, ((0, 0), (above, below), (side // 4, side // 4)))
+    for _ in range(rng.integers(2, 25)):
+        top, left = rng.integers(littered.shape[1:])
+        height, width = rng.permutation([rng.integers(1, 4), 1 + int(side * 0.3 * rng.random() ** 3)])
+        littered[rng.random(frames) < rng.uniform(0.1, 1.2), top : top + height, left : left + width] = 255
+    return littered

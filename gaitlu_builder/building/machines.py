@@ -5,24 +5,22 @@ import math
 import os
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
 import psutil
 
 from gaitlu.building.local_ray import init_ray, local_ray
+from gaitlu.building.nodes import Nodes, Resources, nodes_up, read_nodes
 from gaitlu.building.settings import WorkerSettings
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 
 Device = Literal["cpu", "cuda"]
-Resources = Mapping[str, float]
 
 USUAL_WORKER_BYTES = 1.5e9  # its peak on 1080p
 LEAST_WORKER_BYTES = 0.3e9
-_UNLIMITED_NODES = 100_000
 _CONNECT_TIMEOUT_S = 10
 
 
@@ -99,28 +97,6 @@ class ThisMachine:
         return min(self._cores, self._workers * self.threads(self._workers))
 
 
-@dataclass(frozen=True)
-class Nodes:
-    up: list[Resources]
-    obtainable: list[tuple[Resources, int]]  # the autoscaler's node types, and the most that it starts of each
-
-    def total(self, resource: str) -> float:
-        """The most that the cluster can ever have."""
-        now = sum(node.get(resource, 0) for node in self.up)
-        return max(now, sum(node.get(resource, 0) * count for node, count in self.obtainable))
-
-
-def read_nodes() -> Nodes:
-    import ray
-
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return Nodes(
-        [node["Resources"] for node in ray.nodes() if node["Alive"]],
-        [(dict(group.resources), _UNLIMITED_NODES if group.max_count < 0 else group.max_count) for group in groups],
-    )
-
-
 class Cluster:
     def __init__(self, nodes: Nodes, device: str, workers: int | None, settings: WorkerSettings) -> None:
         self._settings = settings
@@ -128,7 +104,8 @@ class Cluster:
         self.device: Device = "cuda" if device == "cuda" or (device == "auto" and nodes.total("GPU")) else "cpu"
         gpu_share = _share(settings.per_gpu) if self.device == "cuda" else 0
         self.request: Resources = {"CPU": settings.cpus, "GPU": gpu_share}
-        self._most = max(sum(map(self._fits, nodes.up)), sum(self._fits(node) * n for node, n in nodes.obtainable))
+        grown = sys.maxsize if nodes.obtainable is None else sum(self._fits(node) * n for node, n in nodes.obtainable)
+        self._most = max(sum(map(self._fits, nodes.up)), grown)
         if self._most < (workers or 1):
             raise GaitluError(
                 f"The cluster can never run {workers or 1} worker(s) of {settings.cpus} CPU and {gpu_share:.2g} GPU "
@@ -140,7 +117,7 @@ class Cluster:
         return nullcontext()
 
     def capacity(self) -> int:
-        return self._workers or max(1, sum(map(self._fits, read_nodes().up)))
+        return self._workers or max(1, sum(map(self._fits, nodes_up())))
 
     def limit(self, started: int) -> int:
         return self._workers or max(self.capacity(), min(self._most, 2 * started + 4))

@@ -134,7 +134,10 @@ class Recorder:
         changed = differences(stored, self.manifest) if stored else []
         if changed and index.num_rows:
             lines = "".join(f"\n  {line}" for line in changed)
-            raise GaitluError(f"{self.store} was built differently:{lines}\nRepeat its settings. {_ELSEWHERE}")
+            advice = f"Repeat its settings. {_ELSEWHERE}"
+            if all(line.startswith("the view weights") for line in changed):
+                advice = f"`gaitlu tag {self.store} [--model FILE]` re-tags it with the classifier that you want."
+            raise GaitluError(f"{self.store} was built differently:{lines}\n{advice}")
         if self.ledger.reconcile(set(index["id"].to_pylist())):
             raise GaitluError(f"{self.ledger.store} is not the ledger of {self.store}, or is an old copy of it.")
         if stored is None or changed:  # with no sequence yet, there is nothing for new settings to disagree with

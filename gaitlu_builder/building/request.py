@@ -55,6 +55,7 @@ def run_on_ray(
     """The first videos are fetched and probed while Ray starts. With nothing to do, it is not started."""
     with closing(scheduler.intake):
         if scheduler.intake.remaining:
+            scheduler.progress.say(f"Videos to work on: {scheduler.intake.remaining:,}. Device: {machines.device}.")
             with machines.running():
                 pool = Pool(machines, Actors(machines, bundle, settings), settings.workers, scheduler.events)
                 scheduler.run(pool, stop)

@@ -62,7 +62,7 @@ class Scheduler:
         self.frames = 0
         self._roster = roster
         self._settings = settings
-        self._progress = progress
+        self.progress = progress
         self._audit = audit
         self._observe = observe
         self._jobs: list[Job] = []
@@ -79,7 +79,7 @@ class Scheduler:
                 self._handle_events()
                 self._dispatch()
                 self._roster.recorder.commit_if_due()
-                if self._progress.is_due():
+                if self.progress.is_due():
                     self._show_progress()
 
     def _handle_events(self) -> None:
@@ -107,7 +107,7 @@ class Scheduler:
                 return
             span = job.queue.popleft()
             job.running, job.begun = job.running + 1, True
-            self._progress.start_clock()
+            self.progress.start_clock()
             self._pool.assign(seat, Task(job.arrival.file, span, self._audit), partial(self._finish_task, job, span))
 
     def _finish_task(self, job: Job, span: Span | None, outcome: Outcome) -> None:
@@ -140,7 +140,7 @@ class Scheduler:
         if isinstance(error, WorkerFault):
             job.faults[span] += 1
             if job.faults[span] < attempts:
-                self._progress.say(f"{job.arrival.source}: {cause}; trying again on a new worker")
+                self.progress.say(f"{job.arrival.source}: {cause}; trying again on a new worker")
                 job.queue.appendleft(span)
                 return
             cause = f"given up after {attempts} attempts: {cause}"
@@ -155,7 +155,7 @@ class Scheduler:
         videos = len(self._roster.wanted)
         done = videos - self.intake.remaining - len(self._jobs)
         sequences = self._roster.recorder.added
-        self._progress.show(self.frames + under_way, total, done, videos, sequences, self._pool.started())
+        self.progress.show(self.frames + under_way, total, done, videos, sequences, self._pool.started())
 
 
 def _priority(seat: Seat, job: Job) -> tuple[bool, bool, float]:

@@ -17,9 +17,10 @@ from ray.cluster_utils import Cluster
 Node.start_api_server = Node.start_monitor = Node.start_log_monitor = lambda *_, **__: None
 
 with tempfile.TemporaryDirectory(prefix="gl-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+    os.environ["RAY_TMPDIR"] = folder
     cluster = Cluster()
     try:
-        common = {"resources": {"TPU": 0}, "num_gpus": 0, "include_dashboard": False, "temp_dir": folder}
+        common = {"resources": {"TPU": 0}, "num_gpus": 0, "include_dashboard": False}
         cluster.add_node(num_cpus=0, **common)
         nodes = [cluster.add_node(num_cpus=1, **common) for _ in range(2)]
         raylets = [node.all_processes["raylet"][0].process.pid for node in nodes]

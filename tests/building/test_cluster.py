@@ -108,7 +108,6 @@ def test_two_nodes_build_to_s3_one_dies_and_train_reads_it(tmp_path, bucket, clu
     again = invoke("build", *inputs[:3], "-o", dataset, "--preset=static-camera", "--set=video.span_s=6")
     assert "3 of 3 inputs were already built" in again.stdout
 
-    small = ["--set", "data.batch_size=4"]
-    trained = run("train", "gaitssb-small-pretrain", "--data", dataset, "-o", tmp_path / "run", "--steps", 1, *small)
+    trained = run("train", "gaitssb-small-pretrain", "--data", dataset, "-o", tmp_path / "run", "--steps", 1)
     assert trained.returncode == 0, trained.stderr
     assert json.loads((tmp_path / "run/log.jsonl").read_text().splitlines()[-1])["loss"] > 0

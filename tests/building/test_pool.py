@@ -7,14 +7,17 @@ from queue import SimpleQueue
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from gaitlu.building import machines, pool
-from gaitlu.building.machines import Cluster, Nodes, ThisMachine
+from gaitlu.building.machines import Cluster, ThisMachine
+from gaitlu.building.nodes import Nodes, node_types
 from gaitlu.building.scheduler import Scheduler
 from gaitlu.building.settings import WorkerSettings
 from gaitlu.building.tasks import glimpse
 from gaitlu.building.worker import Worker, WorkerFault
 from gaitlu.pipeline.errors import GaitluError
+from support import ROOT
 
 HEAD, GPU_NODE = {"CPU": 0}, {"CPU": 4, "GPU": 1}
 
@@ -30,7 +33,7 @@ def test_a_request_that_can_never_be_met_gives_the_numbers():
 
 def test_the_pool_asks_for_more_than_fits_only_where_the_cluster_can_grow(monkeypatch):
     nodes = Nodes([HEAD], [(GPU_NODE, 10)])
-    monkeypatch.setattr(machines, "read_nodes", lambda: nodes)
+    monkeypatch.setattr(machines, "nodes_up", lambda: nodes.up)
     growing = Cluster(nodes, "auto", None, WorkerSettings())
     assert growing.device == "cuda" and 0.99 < 3 * growing.request["GPU"] <= 1
     assert 0 < growing.limit(0) < growing.limit(6) < growing.limit(30) == 30
@@ -40,6 +43,15 @@ def test_the_pool_asks_for_more_than_fits_only_where_the_cluster_can_grow(monkey
     assert fixed.limit(22) == 22
     nodes.up.append({"CPU": 8})  # joined by hand
     assert fixed.limit(22) == 30
+
+
+def test_the_shipped_cluster_gets_gpu_workers_before_any_is_up(monkeypatch):
+    monkeypatch.setattr(machines, "nodes_up", lambda: [HEAD])
+    config = yaml.safe_load((ROOT / "ray_cluster.yaml").read_text())
+    nodes = Nodes([HEAD], node_types(config))
+    assert nodes.total("GPU") == config["max_workers"]
+    assert Cluster(nodes, "auto", None, WorkerSettings()).device == "cuda"
+    assert Cluster(Nodes([HEAD], None), "cuda", 500, WorkerSettings()).limit(0) == 500  # unknown limits refuse nothing
 
 
 def test_this_machine_is_sized_by_cores_memory_and_gpus(monkeypatch):

@@ -1,6 +1,7 @@
 """Making batches ahead of the device, in order."""
 
 import os
+import sys
 from collections.abc import Callable, Generator
 from typing import Any, Literal
 
@@ -36,6 +37,7 @@ def load_batches(make: Callable[[int], Batch], numbers: range, device: torch.dev
             num_workers=workers,
             pin_memory=device.type == "cuda",
             worker_init_fn=_start_worker,
+            multiprocessing_context="fork" if sys.platform == "linux" else None,  # workers then share the index
         )
     for batch in batches:
         if isinstance(batch, GaitluError):

@@ -41,7 +41,7 @@ class Stepper:
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=self.precision == "fp16")
         self._optimiser = make_optimiser(task.parameter_groups(), recipe.optimiser, fused=on_gpu)
         self._parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
-        self._forward = DistributedDataParallel(task, broadcast_buffers=False) if world.size > 1 else task
+        self._forward = DistributedDataParallel(task) if world.size > 1 else task
         self._buffers = list(task.buffers())
         self._good_buffers = [buffer.clone() for buffer in self._buffers]
 

@@ -86,6 +86,7 @@ def command(
     from gaitlu.training.evaluation import Embeddings, evaluate, grew
 
     protocol = _protocol(protocol_name, partition, subjects, gallery, probe)
+    sample = grew.read_template(template) if template else None
     trained_on: tuple[str, ...] = ()
     if embeddings_file:
         embeddings = Embeddings.load(embeddings_file)
@@ -95,7 +96,7 @@ def command(
     result = evaluate(embeddings, protocol, None, distance, device, sys.stderr.isatty(), trained_on)
     click.echo(json.dumps(result.as_json(), indent=2) if as_json else result.as_table())
     if submission:
-        probes = grew.write_submission(embeddings, submission, template, distance, device)
+        probes = grew.write_submission(embeddings, submission, sample, distance, device)
         mark = "" if probes == grew.PROBES else "PARTIAL: "
         click.echo(f"{mark}{probes:,} of GREW's {grew.PROBES:,} probes are in {submission}", err=True)
     if folder := output or (Path(model, "eval") if model and Path(model).is_dir() else None):

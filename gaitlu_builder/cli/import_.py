@@ -38,6 +38,8 @@ def command(layout: str, source: Path, output: str, flow: bool, view_model: Path
     if result.ignored:
         example = click.format_filename(result.ignored[0])
         click.echo(f"Ignored {len(result.ignored):,} folders that are not {layout}'s, such as {example}", err=True)
+    for path in result.unopened:
+        click.echo(f"Cannot open {click.format_filename(path)}; it is taken to be unpacked already.", err=True)
     click.echo(format_funnel(result.funnel))
     click.echo(f"Imported {result.sequences:,} sequences ({result.frames:,} frames) into {result.location}")
     if result.skipped:

@@ -78,6 +78,7 @@ def _wrong_layout(layout: Layout, source: Path, tree: Tree) -> str:
         f"  Expected: {layout.example}",
         f"  Found:    {', '.join(examples[:3]) or 'no files'}",
         *(f"  {path}: {cause}" for path, cause in tree.problems[:5]),
+        *(f"  {path}: unpack it first, for example with `7z x`" for path in tree.unopened[:5]),
     ]
     places = [example.rpartition("/") for example in examples]
     for other in LAYOUTS.values():

@@ -41,6 +41,7 @@ class ImportResult:
     funnel: Funnel
     skipped: list[Problem]  # each file or sequence that could not be used, and why
     ignored: list[str]  # folders of images or pickles that are no part of the layout
+    unopened: list[str]  # archives that need another tool, and were taken to be unpacked already
 
 
 def import_dataset(
@@ -89,7 +90,8 @@ def import_dataset(
     flow_source: FlowSource | None = "mask" if flow else None
     models = {"view": tagger.sha256}
     Manifest(kind="imported", layout=layout, flow_source=flow_source, models=models, funnel=funnel).write(store)
-    return ImportResult(store.location, index.num_rows, funnel["frames"][KEPT], funnel, total.problems, ignored)
+    frames = funnel["frames"][KEPT]
+    return ImportResult(store.location, index.num_rows, frames, funnel, total.problems, ignored, tree.unopened)
 
 
 def usable_cores() -> int:

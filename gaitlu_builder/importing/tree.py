@@ -61,6 +61,7 @@ class Tree:
     wanted: Callable[[str], bool]
     advance: Callable[[int], object]  # called with the number of files seen
     problems: list[Problem] = field(default_factory=list)
+    unopened: list[str] = field(default_factory=list)  # archives that need another tool, and lie beside folders
     examples: list[str] = field(default_factory=list)  # a file from each of the first folders, wanted or not
 
     def folders(self, source: Path) -> Iterator[tuple[Folder, list[str]]]:
@@ -90,7 +91,7 @@ class Tree:
         for name in folders:
             yield from self._on_disk(f"{location}/{name}", _joined(path, name), above | {here})
         for name in sorted(name for name in names if not self.wanted(name)):
-            # An archive beside unpacked folders that we cannot open is most likely where they came from.
+            # An archive that we cannot open is no failure if folders lie beside it: they probably came from it.
             if _ARCHIVE.fullmatch(name) or _OTHER_ARCHIVE.fullmatch(name):
                 yield from self._archive_on_disk(f"{location}/{name}", _joined(path, name), bool(folders))
 
@@ -131,7 +132,9 @@ class Tree:
                 elif self.wanted(name) and self._spooled(folder, name, size, opened):
                     names.append(name)
         except NotImplementedError as error:
-            if not optional:
+            if optional:
+                self.unopened.append(path)
+            else:
                 self.problems.append((path, f"{error}; unpack it first, for example with `7z x`"))
         except _DAMAGED as error:
             self.problems.append((path, f"the archive is damaged or cut short: {error}"))

@@ -214,6 +214,8 @@ def test_archives_that_need_another_tool_say_so(imported):
     result, _ = imported("gaitlu-1m", {"a.zip": bytes(locked), "b.rar": b"Rar!"}, status=1)
     assert "a.zip: it has a password; unpack it first" in result.stderr
     assert "b.rar: it is a rar" in result.stderr
+    result, _ = imported("gaitlu-1m", DOWNLOADS["gaitlu-1m"][0])
+    assert "Cannot open a.zip; it is taken to be unpacked already" in result.stderr
 
 
 def test_a_wrong_folder_shows_both_layouts(imported, tmp_path):

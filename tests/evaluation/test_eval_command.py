@@ -119,6 +119,8 @@ def test_grew_submission(tmp_path):
     template.write_text(",".join([*header, "rank1_distractor"]) + "\n" + ",".join(["B", *["-1"] * 21]) + "\n")
     scored(*arguments, "--template", template)
     assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))[1:] == [[*second, "-1"]]
+    template.write_text(template.read_text().replace(",", ";"))
+    assert "starts with 'videoId;rank1;" in invoke("eval", *arguments, "--template", template).stderr
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -22,13 +22,13 @@ COLUMNS = ["videoId", *(f"rank{rank}" for rank in range(1, RANKS + 1))]
 def write_submission(
     embeddings: Embeddings,
     path: str | os.PathLike[str],
-    template: str | os.PathLike[str] | None = None,
+    template: list[dict[str, str]] | None = None,
     distance: str = "euclidean",
     device: str = "cpu",
 ) -> int:
     """Write each probe's name and the subjects of its 20 nearest gallery sequences. Returns the number of probes.
 
-    With the organisers' sample as `template`, its order of rows and its further columns are kept.
+    With a `template` from `read_template`, its order of rows and its further columns are kept.
     """
     is_probe = embeddings.subject == GREW_PROBE_SUBJECT
     gallery = np.flatnonzero(PROTOCOLS["grew"].test_rows(embeddings.subject) & ~is_probe)
@@ -46,7 +46,7 @@ def write_submission(
             near = np.flatnonzero(row <= np.partition(row, RANKS - 1)[RANKS - 1])
             nearest = near[np.argsort(row[near], kind="stable")[:RANKS]]
             answers[name] = dict(zip(COLUMNS, [name, *subjects[nearest].tolist()]))
-    rows = list(answers.values()) if template is None else _filled(Path(template), answers)
+    rows = list(answers.values()) if template is None else _filled(template, answers)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in [rows[0], *map(dict.values, rows)])
     with atomic_file(Path(path)) as file:
@@ -54,17 +54,27 @@ def write_submission(
     return len(rows)
 
 
-def _filled(template: Path, answers: dict[str, dict[str, str]]) -> list[dict[str, str]]:
+def read_template(path: str | os.PathLike[str]) -> list[dict[str, str]]:
+    """The rows of the organisers' sample. Their server fixes its form, so no other is accepted."""
     try:
-        with template.open(encoding="utf-8-sig", newline="") as file:
-            rows = [row for row in csv.DictReader(file, restval="") if any(row.values())]
+        with Path(path).open(encoding="utf-8-sig", newline="") as file:
+            header, *rows = [row for row in csv.reader(file) if any(row)] or [[]]
     except (ValueError, csv.Error) as error:
-        raise GaitluError(f"Cannot read {template} as a UTF-8 CSV file: {error}") from None
-    if not rows or not set(COLUMNS) <= set(rows[0]) or any(None in row for row in rows):
-        raise GaitluError(f"{template} is not the organisers' submission.csv, which starts videoId,rank1,...,rank20")
-    if missing := [row["videoId"] for row in rows if row["videoId"] not in answers]:
-        raise GaitluError(f"{len(missing):,} probes of {template} were not embedded: {summarise(missing)}")
-    return [row | answers[row["videoId"]] for row in rows]
+        raise GaitluError(f"Cannot read {path} as a UTF-8 CSV file: {error}") from None
+    if header[: len(COLUMNS)] != COLUMNS:
+        raise GaitluError(
+            f"{path} starts with {','.join(header)[:40]!r}, not videoId,rank1,...,rank20. "
+            "Give the organisers' submission.csv unchanged."
+        )
+    if not rows or any(len(row) != len(header) for row in rows):
+        raise GaitluError(f"{path} needs a row for each probe, with all {len(header)} columns.")
+    return [dict(zip(header, row)) for row in rows]
+
+
+def _filled(template: list[dict[str, str]], answers: dict[str, dict[str, str]]) -> list[dict[str, str]]:
+    if missing := [row["videoId"] for row in template if row["videoId"] not in answers]:
+        raise GaitluError(f"{len(missing):,} probes of the template were not embedded: {summarise(missing)}")
+    return [row | answers[row["videoId"]] for row in template]
 
 
 def _as_text(cell: str) -> str:

@@ -16,14 +16,17 @@ from gaitlu.pipeline.settings import Settings
 _SAMPLES = 13  # pictures in a median
 _MAX_WORK_PX = 960  # the longer side at which the picture is compared
 _MIN_BLOB_PX = 16
-_SHADOW_SLOPE = 450  # the steepest edge of a shadow, in grey levels over the length of a body
+_MAX_BREAK_PX = 31
+_SHADOW_SLOPE = 5  # a shadow's edge takes at least a fifth of the body's height to reach the body's contrast
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+_WHOLE_SHARE = 0.95
 _MAX_HELD_BYTES = 600 * 2**20
 
 
 class BackgroundSettings(Settings):
     # The background is the median over this long. Whoever covers a spot for half of it becomes background there.
     window_s: float = Field(8, ge=1, le=60)
-    threshold: int = Field(18, ge=1, le=254)  # in grey levels; lower finds paler clothes, and more shadow
+    threshold: int = Field(15, ge=1, le=254)  # in grey levels; lower finds paler clothes, and more shadow
 
 
 def subtract_background(frames: Iterable[Frame], settings: BackgroundSettings, fps: float) -> Iterator[Frame]:
@@ -82,33 +85,51 @@ def _median(images: list[np.ndarray]) -> np.ndarray:
 
 def _foreground(image: np.ndarray, background: np.ndarray, threshold: int) -> np.ndarray:
     # Cameras change their exposure when someone walks in. Most of the picture is background, so a median finds it.
-    gain = np.median((image[::8, ::8, 0] + 1.0) / (background[::8, ::8, 0] + 1.0))
+    gain = _middle((image[::8, ::8, 0] + 1.0) / (background[::8, ::8, 0] + 1.0))
     expected = cv2.transform(background, np.diag([gain, 1, 1]))
-    difference = cv2.transform(cv2.absdiff(image, expected), np.ones((1, 3)))
+    # Even a tripod sways. What lies within the range of a pixel's neighbours in the background has not changed.
+    beyond = cv2.subtract(image, cv2.dilate(expected, _NEIGHBOURS)) + cv2.subtract(
+        cv2.erode(expected, _NEIGHBOURS), image
+    )
+    difference = cv2.transform(beyond, np.ones((1, 3)))
+    noise = _middle(cv2.absdiff(image[::8, ::8, 0], expected[::8, ::8, 0]))
     changed = cv2.medianBlur(cv2.threshold(difference, threshold, 255, cv2.THRESH_BINARY)[1], 3)
     mask = np.zeros_like(changed)
-    for left, top, width, height in _rectangles(cv2.dilate(changed, np.ones((5, 3), np.uint8))):
+    # A shirt or trousers of the background's shade leave a body in pieces, one above the other.
+    stacked = _closed(changed, _MAX_BREAK_PX, 1)
+    for left, top, width, height in _rectangles(cv2.dilate(stacked, np.ones((5, 7), np.uint8))):
         area = np.s_[top : top + height, left : left + width]
-        mask[area] |= changed[area] & _without_shadow(image[area], expected[area], difference[area], threshold)
-    return cv2.morphologyEx(cv2.medianBlur(mask, 3), cv2.MORPH_CLOSE, np.ones((5, 1), np.uint8))
+        contrast = float(np.percentile(difference[area][changed[area] > 0], 90))
+        # Within a body's bounds, fainter changes count too: down to the noise, if the body itself is faint.
+        faint = min(threshold, max(contrast / 10, noise + 2))
+        mask[area] |= _body(difference[area], expected[area][..., 0], image[area][..., 0], contrast, faint)
+    return mask
 
 
-def _without_shadow(image: np.ndarray, expected: np.ndarray, difference: np.ndarray, threshold: int) -> np.ndarray:
-    """A shadow darkens the background gradually and by less than half. A body has a sharp outline."""
+def _body(difference: np.ndarray, expected: np.ndarray, seen: np.ndarray, contrast: float, faint: float) -> np.ndarray:
+    """One blob without its shadow, which darkens the background gradually and by less than half."""
     height, width = difference.shape
-    ramp = np.arange(width, dtype=np.float32) * np.float32(_SHADOW_SLOPE / height)
+    ramp = np.arange(width, dtype=np.float32) * np.float32(_SHADOW_SLOPE * contrast / height)
     # The most of the difference that can build up along a row, from both ends, without a steep step.
     gradual = np.minimum(
         np.minimum.accumulate(difference - ramp, axis=1) + ramp,
         np.minimum.accumulate((difference + ramp)[:, ::-1], axis=1)[:, ::-1] - ramp,
     )
-    body = (difference - np.minimum(gradual, expected[..., 0] / 2) > 0.7 * threshold).view(np.uint8) * np.uint8(255)
-    # Pale clothes leave only the torso's two sides. Between the legs, though, lies shadow.
-    torso = body[: height // 2]
-    torso[...] = (
-        cv2.morphologyEx(torso, cv2.MORPH_CLOSE, np.ones((1, height // 6 | 1), np.uint8), borderValue=0) | torso
-    )
-    return body
+    shadow = np.minimum(gradual, expected / 2) * (seen < expected)
+    body = cv2.medianBlur(((difference > faint) & (difference - shadow > 0.7 * faint)) * np.uint8(255), 3)
+    # Bridging gaps also fills the neck and blunts the limbs, so a body that is whole already is left as it is.
+    if any(rows >= _WHOLE_SHARE * cv2.boundingRect(body)[3] for *_, rows in _rectangles(body)):
+        return _closed(body, 3, 1)
+    body[: height // 2] = _closed(body[: height // 2], 1, height // 8)  # not lower: between the legs lies shadow
+    return _closed(body, height // 10, 1)
+
+
+def _closed(mask: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    return mask | cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((rows | 1, columns | 1), np.uint8), borderValue=0)
+
+
+def _middle(values: np.ndarray) -> float:
+    return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
 
 
 def _rectangles(mask: np.ndarray) -> list[tuple[int, ...]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -213,10 +213,8 @@ def _seek(container: InputContainer, stream: av.VideoStream, time_s: float) -> N
 
 def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet | None]:
     """Every readable packet, and then None, which drains the decoder."""
-    try:
+    with suppress(av.FFmpegError):  # the stated duration shows how much is missing
         yield from (packet for packet in container.demux(stream) if packet.size)
-    except av.FFmpegError:
-        pass  # the stated duration shows how much is missing
     yield None
 
 

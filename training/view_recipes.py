@@ -25,9 +25,11 @@ HOLD_OUT_EVERY = 10  # people
 
 
 class ClassifierSettings(Settings):
-    widths: tuple[Annotated[int, Field(ge=1, le=2048)], ...] = Field((256, 128, 128, 64), min_length=1, max_length=8)
-    smoothing: float = Field(0.1, ge=0, lt=1)
-    batch_clips: int = Field(256, ge=2, le=65_536)
+    widths: tuple[Annotated[int, Field(ge=1, le=2048)], ...] = Field(
+        default=(256, 128, 128, 64), min_length=1, max_length=8
+    )
+    smoothing: float = Field(default=0.1, ge=0, lt=1)
+    batch_clips: int = Field(default=256, ge=2, le=65_536)
 
 
 class ViewClassifier(Task):
@@ -107,7 +109,7 @@ class RenderedViewRecipe(ViewRecipe):
 
     needs_data: ClassVar[bool] = False
 
-    walkers: int = Field(40_000, ge=HOLD_OUT_EVERY, le=5_000_000)
+    walkers: int = Field(default=40_000, ge=HOLD_OUT_EVERY, le=5_000_000)
 
     def clips(self, datasets: list[Dataset]) -> ViewClips:
         if datasets:

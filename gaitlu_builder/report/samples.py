@@ -75,7 +75,7 @@ def _shown(dataset: Dataset, row: int) -> np.ndarray:
 def _steadiness(dataset: Dataset, row: int) -> float:
     """The overlap of consecutive silhouettes, as intersection over union."""
     masks = dataset.silhouettes(row, _shown(dataset, row)) > 127
-    return float(np.count_nonzero(masks[1:] & masks[:-1]) / max(np.count_nonzero(masks[1:] | masks[:-1]), 1))
+    return int(np.count_nonzero(masks[1:] & masks[:-1])) / int(np.count_nonzero(masks[1:] | masks[:-1]) or 1)
 
 
 def _samples(dataset: Dataset, count: int) -> list[Sample]:

@@ -126,6 +126,16 @@ def test_an_import_without_quality_shows_its_least_steady_sequence(tmp_path):
     assert "no view tags" in page.text
 
 
+def test_on_object_storage_the_samples_come_from_a_few_shards(tmp_path):
+    location = f"memory://bucket/{tmp_path.name}"
+    write_dataset(location, [make_sequence(stick_walker(4), flow=False) for _ in range(9)], shard_bytes=1)
+    assert invoke("report", location, "-o", tmp_path / "page.html").exit_code == 0
+    page = Page(tmp_path / "page.html")
+    assert "sequences 9" in page.text
+    assert "from 4 of the 9 shards" in page.text
+    assert len(page.all("img")) == 2 * 4
+
+
 def test_labels_and_terms_stay_text(tmp_path):
     hostile = ['"><script>alert(1)</script>', "{{7*7}}../x", "=1+1<b/x=é>"]
     sequence = make_sequence(stick_walker(1), flow=False, subject=hostile[0], condition=hostile[1], view=hostile[2])

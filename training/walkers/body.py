@@ -4,7 +4,7 @@ Lengths are fractions of the walker's height and angles are radians. The body's 
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ Load = Literal["none", "backpack", "shoulder bag", "handbag"]
 
 _FORWARD, _LEFT, _UP = np.eye(3)
 _SIDES = (1, -1)  # left, right
+_ARM_ODDS: dict[ArmPose, int] = {"swinging": 6, "pocket": 1, "phone": 1}
+_LOAD_ODDS: dict[Load, int] = {"none": 7, "backpack": 1, "shoulder bag": 1, "handbag": 1}
+_Choice = TypeVar("_Choice")
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,15 @@ class Walker:
         return float(4.4 * self.leg * self.height_m * np.sin(self.stride) / self.cycle_s)
 
 
+def _pick(odds: dict[_Choice, int], rng: np.random.Generator) -> _Choice:
+    tickets = [choice for choice, count in odds.items() for _ in range(count)]
+    return tickets[rng.integers(len(tickets))]
+
+
 def random_walker(rng: np.random.Generator, plain: bool = False) -> Walker:
     """Somebody from a street. A `plain` walker swings both arms and carries nothing."""
     between = rng.uniform
     weight = rng.beta(2, 4)
-    poses: list[ArmPose] = ["swinging"] * 6 + ["pocket", "phone"]
-    loads: list[Load] = ["none"] * 7 + ["backpack", "shoulder bag", "handbag"]
     swing = between(0.08, 0.5)
     return Walker(
         height_m=between(1.52, 1.92),
@@ -80,12 +86,12 @@ def random_walker(rng: np.random.Generator, plain: bool = False) -> Walker:
         track=between(0.018, 0.055),
         toes_out=between(0, 0.3),
         sway=between(0.003, 0.018),
-        arms=("swinging", "swinging") if plain else (poses[rng.integers(8)], poses[rng.integers(8)]),
+        arms=("swinging", "swinging") if plain else (_pick(_ARM_ODDS, rng), _pick(_ARM_ODDS, rng)),
         jacket=0.022 * rng.beta(1, 2),
         trousers=0.014 * rng.beta(1, 1.5),
         hem=between(0.2, 1.2) if rng.random() < 0.2 else 0.0,
         hair=between(0.03, 0.13) if rng.random() < 0.3 else 0.0,
-        load="none" if plain else loads[rng.integers(10)],
+        load="none" if plain else _pick(_LOAD_ODDS, rng),
         load_size=between(0.7, 1.25),
     )
 

@@ -88,6 +88,6 @@ def _litter(masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     littered = np.pad(masks, ((0, 0), (above, below), (side // 4, side // 4)))
     for _ in range(rng.integers(2, 25)):
         top, left = rng.integers(littered.shape[1:])
-        height, width = rng.permutation([rng.integers(1, 4), 1 + int(side * 0.3 * rng.random() ** 3)])
+        height, width = rng.permutation([int(rng.integers(1, 4)), 1 + int(side * 0.3 * rng.random() ** 3)])
         littered[rng.random(frames) < rng.uniform(0.1, 1.2), top : top + height, left : left + width] = 255
     return littered

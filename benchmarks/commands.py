@@ -1,6 +1,6 @@
 """Time the commands that handle datasets, at a usual size and at ten times that, on rendered walkers.
 
-    python benchmarks/commands.py                   # everything; about three minutes on two cores
+    python benchmarks/commands.py                   # everything; under four minutes on two cores
     python benchmarks/commands.py import eval       # some of: import, dataset, eval, arrays, million
     python benchmarks/commands.py --ou-mvlp 512 16  # only `eval` at OU-MVLP's size, with these channels and parts
 
@@ -32,7 +32,7 @@ from gaitlu.pipeline.view import ViewTagger
 from gaitlu.training.evaluation import Embeddings
 from gaitlu.training.walkers import random_walker, render_silhouettes
 
-SEQUENCES, FRAMES = 100, 50
+SEQUENCES, FRAMES = 80, 50
 TEST_SUBJECTS, CHANNELS, PARTS = 100, 128, 16
 GAITLU = [sys.executable, "-m", "gaitlu"]
 PLAIN = [sys.executable, Path(__file__).with_name("commands_plain.py")]

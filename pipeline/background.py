@@ -117,10 +117,17 @@ def _body(difference: np.ndarray, expected: np.ndarray, seen: np.ndarray, contra
     )
     shadow = np.minimum(gradual, expected / 2) * (seen < expected)
     body = cv2.medianBlur(((difference > faint) & (difference - shadow > 0.7 * faint)) * np.uint8(255), 3)
-    # Bridging gaps also fills the neck and blunts the limbs, so a body that is whole already is left as it is.
-    if any(rows >= _WHOLE_SHARE * cv2.boundingRect(body)[3] for *_, rows in _rectangles(body)):
+    # A flat streak that runs away from the body is an edge of the background, moved by the camera's sway.
+    upright = cv2.erode(body, np.ones((height // 16 | 1, 1), np.uint8))
+    body &= cv2.dilate(upright, np.ones((height // 5 | 1, height // 5 | 1), np.uint8))
+    # Shins and shoes often match the floor, so small breaks are always bridged there.
+    body[-height // 4 :] = _closed(body[-height // 4 :], height // 10, 1)
+    # Higher up, bridging also fills the neck and joins neighbours. It is kept for a lone body in pieces.
+    whole = any(rows >= _WHOLE_SHARE * cv2.boundingRect(body)[3] for *_, rows in _rectangles(body))
+    if whole or width > height:
         return _closed(body, 3, 1)
-    body[: height // 2] = _closed(body[: height // 2], 1, height // 8)  # not lower: between the legs lies shadow
+    if 3 * cv2.boundingRect(body[: height // 2])[2] < height:
+        body[: height // 2] = _closed(body[: height // 2], 1, height // 8)  # not lower: between the legs lies shadow
     return _closed(body, height // 10, 1)
 
 

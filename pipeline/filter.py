@@ -17,8 +17,7 @@ from gaitlu.pipeline.settings import Settings
 TOO_SHORT = "too short"
 _BORDER_SHARE = 0.003  # of the picture's side, and at least 2 px: a cut body's box stops just short of the edge
 _HEIGHT_WOBBLE = 0.1  # a box rises and falls this much with each step, which must not chop up a walk near the limit
-# Between frames a box moves or grows by less than this share of its height a second, unless it has changed owner.
-_MAX_BOX_RATE = 1.5
+_MAX_HEIGHT_CHANGE = 0.15  # from one frame to the next
 
 
 class FilterSettings(Settings):
@@ -80,7 +79,7 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
                 tally.boxes(person.track, reason)
                 continue
             run = before.get(person.track)
-            if run is None or _jumps(run.box, person.box, fps):
+            if run is None or _jumps(run.box, person.box):
                 run = _Run(new_number(), person.box)
             run.box, run.frames, person.run = person.box, run.frames + 1, run.number
             runs[person.track] = run
@@ -92,7 +91,7 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
         yield release()
 
 
-def _jumps(before: np.ndarray, after: np.ndarray, fps: float) -> bool:
+def _jumps(before: np.ndarray, after: np.ndarray) -> bool:
     """A walker's height changes slowly. A sudden change is another person, or the same one half hidden."""
     heights = before[3] - before[1], after[3] - after[1]
-    return bool(abs(math.log(heights[1] / heights[0])) > max(_MAX_BOX_RATE / fps, 0.1))
+    return bool(abs(math.log(heights[1] / heights[0])) > _MAX_HEIGHT_CHANGE)

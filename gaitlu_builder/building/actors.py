@@ -12,7 +12,7 @@ from weakref import WeakSet
 from gaitlu.building.machines import Machines
 from gaitlu.building.settings import JobSettings
 from gaitlu.building.tasks import Task, TaskResult, VideoFile, glimpse
-from gaitlu.building.worker import Worker, WorkerFault
+from gaitlu.building.worker import Worker, WorkerFault, WorkerGone
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.models import ModelBundle
 
@@ -59,6 +59,7 @@ class Actor:
         self.node: str | None = None
         self.holding: tuple[str, Path] | None = None  # a video's fingerprint, and its path on the actor's node
         self.frames = 0
+        self._heard_at = 0.0
 
     def start(self) -> None:
         """Waits for as long as Ray has no room for the actor."""
@@ -74,6 +75,11 @@ class Actor:
         return holding is not None and holding[0] == file.fingerprint
 
     def run(self, task: Task) -> TaskResult:
+        if time.monotonic() - self._heard_at > _POLL_S:
+            try:
+                self._get(self._handle.frames.remote())
+            except WorkerFault as fault:
+                raise WorkerGone(fault) from None
         path = task.file.path if self.node == self._actors.driver_node else self._deliver(task.file)
         try:
             result: TaskResult = self._get(self._handle.run.remote(task, path), ask=self._handle.frames.remote)
@@ -141,6 +147,7 @@ class Actor:
             # Before it has answered once, the reason is what the user needs: often, gaitlu is not on that node.
             reason = f": {str(error).strip().splitlines()[-1]}" if self.node is None else ""
             raise WorkerFault(f"the worker or its node died{reason}") from None
+        self._heard_at = time.monotonic()
         if isinstance(result, Exception):
             raise result
         return result

@@ -4,9 +4,7 @@ import logging
 import os
 import secrets
 import shutil
-import signal
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -58,6 +56,7 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
 def init_ray(address: str, **options: Any) -> None:
     """`ray.init`, quietly, without changing how SIGTERM is handled or where workers find modules."""
     import ray
+    from ray._private import ray_constants, utils
     from ray.job_config import JobConfig
 
     class WithoutWorkingFolder(JobConfig):
@@ -65,14 +64,13 @@ def init_ray(address: str, **options: Any) -> None:
         def _runtime_env_has_working_dir(self) -> bool:
             return True
 
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    try:
+    with (
+        _replaced(utils, "set_sigterm_handler", lambda _: None),
+        _replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
         ray.init(
             address, job_config=WithoutWorkingFolder(), log_to_driver=False, logging_level=logging.ERROR, **options
         )
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def run_on_ray(
     with closing(scheduler.intake):
         if scheduler.intake.remaining:
             scheduler.progress.say(f"Videos to work on: {scheduler.intake.remaining:,}. Device: {machines.device}.")
-            with machines.running():
+            with stop.held_back(), machines.running():
                 pool = Pool(machines, Actors(machines, bundle, settings), settings.workers, scheduler.events)
                 scheduler.run(pool, stop)
 
@@ -69,5 +69,6 @@ def explaining_full_disk() -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise GaitluError(
-            f"The disk is full ({error.strerror}). What was saved is intact: make room, and run the same command again."
+            f"The disk is full ({error.strerror}). What was saved is intact. Make room for the dataset, its ledger "
+            "and the downloads, and run the same command again."
         ) from error

@@ -19,7 +19,7 @@ from gaitlu.building.roster import Roster
 from gaitlu.building.settings import JobSettings
 from gaitlu.building.stopping import StopRequest
 from gaitlu.building.tasks import Task, TaskResult
-from gaitlu.building.worker import WorkerFault
+from gaitlu.building.worker import WorkerFault, WorkerGone
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.spans import Span
 
@@ -71,7 +71,7 @@ class Scheduler:
 
     def run(self, pool: Pool, stop: StopRequest) -> None:
         self._pool = pool
-        with stop.held_back(), closing(pool):
+        with closing(pool):
             while self._jobs or self.intake.remaining:
                 stop.check()
                 self.intake.take_in(2 * pool.limit + _SPARE_VIDEOS - len(self._jobs))
@@ -114,6 +114,8 @@ class Scheduler:
         job.running -= 1
         if isinstance(outcome, TaskResult):
             self._record(job, span, outcome)
+        elif isinstance(outcome, WorkerGone):
+            job.queue.appendleft(span)
         elif isinstance(outcome, WorkerFault | VideoError):
             self._retry_or_give_up(job, span, outcome)
         else:

@@ -26,6 +26,10 @@ class WorkerFault(Exception):
     """The worker died, hung or met an unforeseen error. It is replaced, and its task is tried again."""
 
 
+class WorkerGone(WorkerFault):
+    """It died while idle, which is no fault of the task that found out."""
+
+
 class Worker:
     """`frames` is called from a second thread. Errors are returned, not raised, so Ray's logs name no video."""
 

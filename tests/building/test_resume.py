@@ -14,7 +14,7 @@ import gaitlu
 from gaitlu.building.ledger import Ledger, open_ledger
 from gaitlu.building.leftovers import find_leftovers
 from gaitlu.building.recorder import describe_build, differences
-from gaitlu.building.worker import WorkerFault
+from gaitlu.building.worker import WorkerFault, WorkerGone
 from gaitlu.pipeline.config import PRESETS
 from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.store import Store
@@ -135,6 +135,16 @@ def test_only_the_failed_span_is_done_again(build, workers, videos, contents, ex
     assert build(videos.three, videos.one, video__span_s=6).exit_code == 0
     assert [task.span.index for task in workers.tasks] == [1]
     assert contents("dataset") == expected(videos.three, videos.one, span_s=6)
+
+
+def test_workers_that_died_idle_use_up_no_attempts(build, workers, videos):
+    def gone(task):
+        if len(workers.tasks) <= 5:
+            raise WorkerGone
+
+    workers.before = gone
+    assert build(videos.one).exit_code == 0
+    assert workers.hired == 6
 
 
 @pytest.mark.parametrize("good_writes", range(6))  # manifest, index; shard, index, manifest; shard

@@ -12,7 +12,6 @@ from gaitlu.pipeline.frame import Frame, Person
 from gaitlu.pipeline.funnel import KEPT, Tally
 from gaitlu.pipeline.silhouette import BROKEN, Body
 
-
 _MAX_REPEATS = 2  # a change of frame rate repeats a frame or two. More is a freeze, or someone who stands.
 
 

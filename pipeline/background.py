@@ -25,8 +25,8 @@ _MAX_HELD_BYTES = 600 * 2**20
 
 class BackgroundSettings(Settings):
     # The background is the median over this long. Whoever covers a spot for half of it becomes background there.
-    window_s: float = Field(8, ge=1, le=60)
-    threshold: int = Field(15, ge=1, le=254)  # in grey levels; lower finds paler clothes, and more shadow
+    window_s: float = Field(default=8, ge=1, le=60)
+    threshold: int = Field(default=15, ge=1, le=254)  # in grey levels; lower finds paler clothes, and more shadow
 
 
 def subtract_background(frames: Iterable[Frame], settings: BackgroundSettings, fps: float) -> Iterator[Frame]:
@@ -52,7 +52,7 @@ def subtract_background(frames: Iterable[Frame], settings: BackgroundSettings, f
         held.append(frame)
         if position % step == 0:
             samples.append(_image(frame.picture))
-            room = _MAX_HELD_BYTES // (frame.picture.width * frame.picture.height * 3 // 2)
+            room = _MAX_HELD_BYTES // sum(plane.nbytes for plane in frame.picture.planes)
             if len(samples) == _SAMPLES or len(held) > room:
                 yield from release(len(held) - min(step * (_SAMPLES // 2), room))
         position += 1
@@ -119,7 +119,7 @@ def _body(difference: np.ndarray, expected: np.ndarray, seen: np.ndarray, contra
     body = cv2.medianBlur(((difference > faint) & (difference - shadow > 0.7 * faint)) * np.uint8(255), 3)
     # A flat streak that runs away from the body is an edge of the background, moved by the camera's sway.
     upright = cv2.erode(body, np.ones((height // 16 | 1, 1), np.uint8))
-    body &= cv2.dilate(upright, np.ones((height // 5 | 1, height // 5 | 1), np.uint8))
+    body = cv2.bitwise_and(body, cv2.dilate(upright, np.ones((height // 5 | 1, height // 5 | 1), np.uint8)))
     # Shins and shoes often match the floor, so small breaks are always bridged there.
     body[-height // 4 :] = _closed(body[-height // 4 :], height // 10, 1)
     # Higher up, bridging also fills the neck and joins neighbours. It is kept for a lone body in pieces.
@@ -132,7 +132,8 @@ def _body(difference: np.ndarray, expected: np.ndarray, seen: np.ndarray, contra
 
 
 def _closed(mask: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    return mask | cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((rows | 1, columns | 1), np.uint8), borderValue=0)
+    kernel = np.ones((rows | 1, columns | 1), np.uint8)
+    return cv2.bitwise_or(mask, cv2.morphologyEx(mask, cv2.MORPH_CLOSE, kernel, borderValue=0))
 
 
 def _middle(values: np.ndarray) -> float:

@@ -30,9 +30,9 @@ _NOT_VIDEO = {
 
 
 class VideoSettings(Settings):
-    target_fps: float = Field(30, ge=1, le=240)  # faster video keeps every second, third, ... frame
-    nobody_s: float = Field(120, ge=0)  # skip a video that shows nobody for this long from its start; 0: never
-    span_s: float = Field(120, ge=2)  # the unit of work. A walk across the end of a span is cut there.
+    target_fps: float = Field(default=30, ge=1, le=240)  # faster video keeps every second, third, ... frame
+    nobody_s: float = Field(default=120, ge=0)  # skip a video that shows nobody for this long from its start; 0: never
+    span_s: float = Field(default=120, ge=2)  # the unit of work. A walk across the end of a span is cut there.
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,10 @@ class VideoReader:
                 if stamp is None or stream.start_time is None:
                     time_s += 1 / self._source_fps
                 else:
-                    time_s = float(stamp * stream.time_base) - origin_s
+                    stated_s = float(stamp * stream.time_base) - origin_s
+                    if stated_s < time_s - 1:  # recordings joined end to end: go on, after a pause that ends tracks
+                        origin_s, stated_s = origin_s - (time_s + 1 - stated_s), time_s + 1
+                    time_s = stated_s
                 yield time_s, frame
 
 

@@ -22,9 +22,11 @@ _SMALLEST_SIZE_PX = 320
 
 class DetectSettings(Settings):
     model: str = "yolov8n"  # an Ultralytics name, or a .pt file
-    rate_hz: float = Field(6, gt=0)  # boxes between detections are interpolated
-    size_px: int = Field(640, ge=64, le=2560, multiple_of=32)  # the most that the detector sees of the longer side
-    min_score: float = Field(0.1, gt=0, lt=1)
+    rate_hz: float = Field(default=6, gt=0)  # boxes between detections are interpolated
+    size_px: int = Field(
+        default=640, ge=64, le=2560, multiple_of=32
+    )  # the most that the detector sees of the longer side
+    min_score: float = Field(default=0.1, gt=0, lt=1)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class Detector:
             corners = corners * crop.canvas
         boxes = crop.to_display(corners).clip(0, crop.picture.bounds[2:]).reshape(-1, 4)
         sizes = boxes[:, 2:] - boxes[:, :2]
-        best = np.array(cv2.dnn.NMSBoxes(np.hstack([boxes[:, :2], sizes]), rows[:, 4], 0, _NMS_IOU), int)
+        kept = cv2.dnn.NMSBoxes(np.hstack([boxes[:, :2], sizes]).tolist(), rows[:, 4].tolist(), 0, _NMS_IOU)
+        best = np.array(kept, np.int64)
         return np.column_stack([boxes, rows[:, 4]])[best[(sizes[best] >= 1).all(axis=1)]]
 
 

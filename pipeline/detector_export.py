@@ -53,6 +53,8 @@ def load_checkpoint(content: bytes, folder: Path) -> tuple[DetectorSpec, Any]:
         raise GaitluError("it has no class named person")
     network: Any = model.model
     is_detr = "RTDETR" in type(network.model[-1]).__name__
+    if getattr(network, "end2end", False):
+        network.end2end = False  # as the export does. It stays on if the checkpoint has no other head.
     layout: Any = "relative" if is_detr else "ranked" if getattr(network, "end2end", False) else "anchors"
     return DetectorSpec(layout, people[0] if people else 0, max(32, int(network.stride.max()))), model
 

@@ -42,7 +42,8 @@ def gofi(silhouettes: np.ndarray, flow: np.ndarray, sigma: float = 0.5) -> np.nd
     count = len(flow)
     if count == 0:
         return np.zeros((0, SIZE_PX, SIZE_PX, 3), np.float32)
-    speed, degrees = cv2.cartToPolar(*cv2.split(flow.reshape(-1, SIZE_PX, 2)), angleInDegrees=True)
+    across, down = cv2.split(flow.reshape(-1, SIZE_PX, 2))
+    speed, degrees = cv2.cartToPolar(across, down, angleInDegrees=True)
     by_frame = speed.reshape(count, -1)
     spread = np.ptp(by_frame, axis=1, keepdims=True)
     value = by_frame * np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)

@@ -1,5 +1,6 @@
 """A decoded picture, kept as YUV planes. Only the parts that a model looks at are turned into RGB."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,13 +13,25 @@ _FULL_RANGE = 2
 # Luma weights of red and blue, by FFmpeg's colour space number. Others are read as BT.601.
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
 _PLANAR_FORMATS = {"yuv420p", "yuvj420p"}
+# Larger pictures are shrunk to this. The look-ahead holds about 130 of them, and the detector sees far fewer pixels.
+_MAX_HELD_PIXELS = 2560 * 1440
+
+
+def _as_planar(frame: av.VideoFrame) -> av.VideoFrame:
+    shrink = min(1, math.sqrt(_MAX_HELD_PIXELS / (frame.width * frame.height)))
+    if shrink == 1 and frame.format.name in _PLANAR_FORMATS:
+        return frame
+    width, height = round(frame.width * shrink), round(frame.height * shrink)
+    if frame.format.is_rgb or frame.format.has_palette:
+        return frame.reformat(width, height, "yuv420p", dst_colorspace="ITU601", dst_color_range="MPEG", threads=1)
+    return frame.reformat(width, height, "yuv420p", threads=1)
 
 
 class Picture:
     """Coordinates are display pixels: upright and square, whatever the stored rotation and pixel shape."""
 
     def __init__(self, frame: av.VideoFrame, pixel_aspect: float = 1.0) -> None:
-        self._frame = frame
+        self._planar = _as_planar(frame)
         width, height = frame.width, frame.height
         turns = round(frame.rotation / 90) % 4  # anticlockwise, to stand the picture up
         wide = round(width * pixel_aspect)
@@ -31,14 +44,6 @@ class Picture:
         ][turns]
         # From display (x, y, 1) to the stored picture, on which both axes run from 0 to 1.
         self.to_stored = np.array(unturn) / [[wide], [height]]
-
-    @cached_property
-    def _planar(self) -> av.VideoFrame:
-        if self._frame.format.name in _PLANAR_FORMATS:
-            return self._frame
-        if self._frame.format.is_rgb or self._frame.format.has_palette:
-            return self._frame.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range="MPEG", threads=1)
-        return self._frame.reformat(format="yuv420p", threads=1)
 
     @cached_property
     def planes(self) -> list[np.ndarray]:

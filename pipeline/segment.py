@@ -23,7 +23,7 @@ class SegmentSettings(Settings):
     mean: tuple[float, float, float] | None = None
     std: tuple[float, float, float] | None = None
     stretch: bool = False  # fill the input with the crop, in place of padding it with grey
-    person_class: int = Field(1, ge=0)
+    person_class: int = Field(default=1, ge=0)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,10 @@ from gaitlu.pipeline.settings import Settings
 
 
 class TrackSettings(Settings):
-    start_score: float = Field(0.35, gt=0, le=1)  # weaker detections only continue a track
-    min_iou: float = Field(0.1, gt=0, le=1)  # with the predicted box; higher loses fast walkers between detections
+    start_score: float = Field(default=0.35, gt=0, le=1)  # weaker detections only continue a track
+    min_iou: float = Field(
+        default=0.1, gt=0, le=1
+    )  # with the predicted box; higher loses fast walkers between detections
 
 
 def track_people(frames: Iterable[Frame], settings: TrackSettings, detections_per_s: float) -> Iterator[Frame]:
@@ -32,7 +34,7 @@ def track_people(frames: Iterable[Frame], settings: TrackSettings, detections_pe
     new_number = itertools.count().__next__
     numbers: defaultdict[int, int] = defaultdict(new_number)
     waiting: list[Frame] = []  # the last detected frame, and those after it
-    unclaimed = np.empty((0, 4))
+    unclaimed: np.ndarray = np.empty((0, 4))
     for frame in frames:
         if frame.starts_shot:
             yield from waiting
@@ -43,7 +45,8 @@ def track_people(frames: Iterable[Frame], settings: TrackSettings, detections_pe
             continue
         found = Detections(frame.detections[:, :4], confidence=frame.detections[:, 4])
         tracked = tracker.update(found, timestamp=frame.time_s)
-        for box, tracker_id in zip(tracked.xyxy, tracked.tracker_id):
+        tracker_ids = np.asarray(tracked.tracker_id)
+        for box, tracker_id in zip(tracked.xyxy, tracker_ids):
             if tracker_id < 0:
                 continue
             # ByteTrack numbers a track on its second sighting. Give the first one back to it.
@@ -53,7 +56,7 @@ def track_people(frames: Iterable[Frame], settings: TrackSettings, detections_pe
                     waiting[0].people.append(Person(numbers[tracker_id], unclaimed[overlap.argmax()]))
                     unclaimed = np.delete(unclaimed, overlap.argmax(), axis=0)
             frame.people.append(Person(numbers[tracker_id], box))
-        unclaimed = tracked.xyxy[tracked.tracker_id < 0]
+        unclaimed = tracked.xyxy[tracker_ids < 0]
         if waiting:
             _interpolate(waiting[0], waiting[1:], frame)
         yield from waiting

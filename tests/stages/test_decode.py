@@ -48,6 +48,12 @@ def test_rotation_is_honoured(tmp_path, degrees):
     assert np.abs(picture.rgb(picture.bounds, picture.width, picture.height) - upright.astype(int)).mean() < 3
 
 
+def test_joined_recordings_whose_clock_restarts_are_both_read(tmp_path):
+    part = encode(tmp_path / "part.ts", numbered_images(60)).read_bytes()
+    (tmp_path / "joined.ts").write_bytes(part + part)
+    assert [number_of(frame) for frame in read(tmp_path / "joined.ts")] == [*range(60)] * 2
+
+
 def test_wide_pixels_are_made_square(tmp_path):
     def widen(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
@@ -138,6 +144,7 @@ def test_every_sample_clip_is_read_as_ffmpeg_shows_it():
         upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
         ours = picture.rgb(picture.bounds, upright.shape[1], upright.shape[0])
         assert np.abs(ours - upright.astype(np.int16)).mean() < 3, path.name
+        assert picture.planes[0].size <= 2560 * 1440
 
 
 @needs_shared

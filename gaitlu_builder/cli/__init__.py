@@ -40,6 +40,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on `gaitlu ... | head`
+        except ImportError as error:
+            if not str(error).startswith(("libGL.", "libglib", "libgthread", "libxcb")):
+                raise
+            advice = "On Debian or Ubuntu: apt-get install libgl1 libglib2.0-0"
+            raise click.ClickException(f"OpenCV lacks a system library: {error}. {advice}") from error
         except (GaitluError, OSError) as error:
             failure = click.ClickException(str(error))
             failure.exit_code = 2 if isinstance(error, SettingsError) else 1

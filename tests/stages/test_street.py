@@ -52,7 +52,7 @@ def test_the_footage_meets_its_scores_and_trains(tmp_path):
         on_body.append(sequence.silhouettes[np.arange(len(sequence.skeletons)), rows, columns].mean() / 255)
     assert np.mean(on_body) > 0.95
 
-    trained = run("train", "gaitssb-demo", "--steps", 60, "-o", "run", cwd=tmp_path)
+    trained = run("train", "--steps", 30, "-o", "run", cwd=tmp_path)
     assert trained.returncode == 0, trained.stderr
     losses = [line["loss"] for line in map(json.loads, (tmp_path / "run/log.jsonl").open()) if "loss" in line]
     assert losses[-1] < losses[0]

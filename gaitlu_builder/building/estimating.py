@@ -20,7 +20,6 @@ from gaitlu.building.request import (
     Changes,
     PathLike,
     Videos,
-    downloads_folder,
     read_inputs,
     read_models,
     read_settings,
@@ -28,6 +27,7 @@ from gaitlu.building.request import (
 )
 from gaitlu.building.roster import Failure, Roster
 from gaitlu.building.scheduler import Scheduler
+from gaitlu.building.scratch import scratch_folder
 from gaitlu.building.stopping import stop_on_signals
 from gaitlu.building.tasks import TaskResult
 from gaitlu.pipeline.decode import VideoInfo, VideoSettings
@@ -96,6 +96,7 @@ def estimate(
     """What `build` would take and give for these inputs. No dataset is read or written."""
     chosen, listing = read_settings(preset, settings), read_inputs(videos, videos_list)
     samples: list[Amounts] = []
+    parent = (chosen.downloads.folder or Path(tempfile.gettempdir())).expanduser().resolve()
 
     def plan(info: VideoInfo, _: VideoSettings) -> list[Span]:
         spare_s = info.duration_s - chosen.estimate.sample_s
@@ -105,8 +106,8 @@ def estimate(
         stop_on_signals() as stop,
         closing(Progress(quiet)) as progress,
         find_machines(ray_address, device, workers, chosen.workers) as machines,
-        tempfile.TemporaryDirectory(prefix="gaitlu-estimate-") as scratch,
-        open_ledger(store := Store(Path(scratch, "dataset"))) as ledger,
+        scratch_folder(parent, "gaitlu-estimate-") as scratch,
+        open_ledger(store := Store(scratch / "dataset")) as ledger,
     ):
         bundle = read_models(chosen, models, machines)
         listing = expand(listing, chosen.fetch, {})
@@ -116,7 +117,7 @@ def estimate(
         scheduler = Scheduler(
             roster,
             chosen,
-            downloads_folder(chosen, ledger.lock),
+            scratch / "downloads",
             progress,
             observe=lambda arrival, span, result: samples.append(_whole_video(arrival, span, result, machines.device)),
         )

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from gaitlu.building.audit import prepare_audit_folder, write_audit
 from gaitlu.building.ledger import Ledger, open_ledger
+from gaitlu.building.lock import DatasetLock, digest
 from gaitlu.building.machines import find_machines
 from gaitlu.building.progress import Progress
 from gaitlu.building.recorder import Recorder, check_destination, describe_build
@@ -16,7 +17,6 @@ from gaitlu.building.request import (
     Changes,
     PathLike,
     Videos,
-    downloads_folder,
     explaining_full_disk,
     read_inputs,
     read_models,
@@ -25,6 +25,7 @@ from gaitlu.building.request import (
 )
 from gaitlu.building.roster import Failure, Roster
 from gaitlu.building.scheduler import Scheduler
+from gaitlu.building.settings import JobSettings
 from gaitlu.building.stopping import stop_on_signals
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.funnel import Funnel
@@ -85,7 +86,7 @@ def build(
             listing = expand(listing, chosen.fetch, _KeptPlaylists(ledger))  # type: ignore[arg-type]
             ledger.save()
             roster = Roster(listing, recorder, chosen, progress)
-            scheduler = Scheduler(roster, chosen, downloads_folder(chosen, ledger.lock), progress, bool(audit_folder))
+            scheduler = Scheduler(roster, chosen, _downloads_folder(chosen, ledger.lock), progress, bool(audit_folder))
             try:
                 run_on_ray(scheduler, machines, bundle, chosen, stop)
             except BaseException:
@@ -110,6 +111,13 @@ def build(
         frames_read=scheduler.frames,
         seconds=time.perf_counter() - started_s,
     )
+
+
+def _downloads_folder(settings: JobSettings, lock: DatasetLock) -> Path:
+    """The same on every run, so that one clears up after the last."""
+    if settings.downloads.folder is None:
+        return lock.folder / "downloads"
+    return settings.downloads.folder.expanduser().resolve() / f"gaitlu-{digest(str(lock.folder))[:16]}"
 
 
 class _KeptPlaylists:

@@ -3,20 +3,18 @@
 import logging
 import os
 import secrets
-import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
+from gaitlu.building.scratch import scratch_folder
 
 # The dashboard head asks cloud metadata services where it runs, whatever the switches say. The other two serve an
 # autoscaler and log forwarding. Ray has no option to leave them out, and they take half of its start-up time.
 _UNWANTED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
-_MAX_TEMP_PATH = 18  # Ray puts sockets 85 characters further down, and a socket's path holds 104
-_FOLDER_PREFIX = "gaitlu-ray-"
+_MAX_TEMP_PATH = 16  # Ray puts sockets 87 characters further down, and a socket's path holds 104
 
 
 @contextmanager
@@ -40,7 +38,8 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read from the variable on import
         for service in _UNWANTED_SERVICES:
             stack.enter_context(_replaced(Node, service, lambda *_, **__: None))
-        folder = stack.enter_context(_session_folder())
+        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp"
+        folder = stack.enter_context(scratch_folder(Path(parent), "gaitlu-ray-"))
         stack.callback(ray.shutdown, wait_for_processes=True)
         init_ray(
             "local",
@@ -48,7 +47,7 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
             num_gpus=gpus,
             resources={"TPU": 0},  # looking for TPUs asks Google's metadata service
             include_dashboard=False,
-            _temp_dir=folder,
+            _temp_dir=str(folder / "r"),  # Ray opens the folder that it is given to all users
         )
         yield
 
@@ -71,21 +70,6 @@ def init_ray(address: str, **options: Any) -> None:
         ray.init(
             address, job_config=WithoutWorkingFolder(), log_to_driver=False, logging_level=logging.ERROR, **options
         )
-
-
-@contextmanager
-def _session_folder() -> Iterator[str]:
-    """A private folder for Ray's sockets and logs. Those of builds that were killed are removed."""
-    parent = Path(tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp")
-    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=parent, ignore_cleanup_errors=True) as folder:
-        owner = Path(folder).stat().st_uid
-        for other in parent.glob(f"{_FOLDER_PREFIX}*"):
-            with suppress(OSError):  # a held lock is a TimeoutError
-                if other.lstat().st_uid == owner and (other / "session_latest").is_symlink():
-                    with filelock.FileLock(other / "lock", blocking=False):
-                        shutil.rmtree(other)
-        with filelock.FileLock(Path(folder, "lock")):
-            yield folder
 
 
 def _reread_token() -> None:

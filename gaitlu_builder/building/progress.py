@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
+import os
 import sys
 import time
 
@@ -15,7 +16,8 @@ class Progress:
         self.notes: list[str] = []
         self._quiet = quiet
         self._bar: tqdm | None = None
-        self._on_terminal = sys.stderr.isatty()
+        # tqdm draws nothing on a terminal that states no size, as some in containers do.
+        self._on_terminal = sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).lines > 0
         self._next_at = time.monotonic() + (0 if self._on_terminal else _FIRST_LINE_S)
         self._started_at: float | None = None
 

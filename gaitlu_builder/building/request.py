@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from gaitlu.building.actors import Actors
-from gaitlu.building.lock import DatasetLock, digest
 from gaitlu.building.machines import Machines
 from gaitlu.building.pool import Pool
 from gaitlu.building.scheduler import Scheduler
@@ -40,13 +39,6 @@ def read_settings(preset: str | None, changes: Changes) -> JobSettings:
 def read_models(settings: JobSettings, folder: PathLike | None, machines: Machines) -> ModelBundle:
     folder = folder or os.environ.get("GAITLU_MODELS")
     return prepare_models(settings.of_pipeline(), Path(folder).expanduser() if folder else None, machines.device)
-
-
-def downloads_folder(settings: JobSettings, lock: DatasetLock) -> Path:
-    """The same on every run, so that one clears up after the last."""
-    if settings.downloads.folder is None:
-        return lock.folder / "downloads"
-    return settings.downloads.folder.expanduser().resolve() / f"gaitlu-{digest(str(lock.folder))[:16]}"
 
 
 def run_on_ray(

@@ -1,6 +1,7 @@
 """The ledger, its lock, and knowing a walk again."""
 
 import json
+import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from gaitlu.building.labels import shows_several_people
 from gaitlu.building.ledger import SpanRecord, WalkRecord, has_ledger, open_ledger
 from gaitlu.building.lock import dataset_lock, ledger_store
+from gaitlu.building.scratch import scratch_folder
 from gaitlu.building.trail import Trail
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.store import Store
@@ -65,6 +67,15 @@ def test_a_ledger_from_a_later_release_is_refused(tmp_path):
         connection.execute("PRAGMA user_version = 2")
     with pytest.raises(GaitluError, match="has version 2"), open_ledger(Store(tmp_path / "data")):
         pass
+
+
+def test_scratch_folders_of_dead_builds_go_and_those_of_live_ones_stay(tmp_path):
+    (tmp_path / "kind-of-the-user").mkdir()
+    with scratch_folder(tmp_path, "kind-") as live:
+        dead = shutil.copytree(live, tmp_path / "kind-dead")
+        with scratch_folder(tmp_path, "kind-"):
+            assert live.exists() and not dead.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["kind-of-the-user"]
 
 
 @pytest.fixture

@@ -137,7 +137,9 @@ def test_a_build_that_is_killed_or_stopped_resumes_to_the_same_sequences(tmp_pat
                     assert status == 1 and build.log.read_text().splitlines()[-1].startswith("Error: Stopped")
                     assert "Traceback" not in build.log.read_text()
                     assert not (tmp_path / "dataset.ledger/downloads").exists()
-                wait_for(lambda: not build.family())
+                # After a kill, Ray's two agents spend a minute trying to report it.
+                spared = ("ray::DashboardAgent", "ray::RuntimeEnvAgent") if number == signal.SIGKILL else ()
+                wait_for(lambda spared=spared: not build.family(except_for=spared))
     finally:
         go_on.set()
     (tmp_path / "dataset.ledger/downloads/crashed").mkdir(parents=True)

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from gaitlu.pipeline.continuity import holds_two, odd_frames, standing_frames, swap_frames
-from gaitlu.pipeline.filter import TOO_SHORT, FilterSettings
+from gaitlu.pipeline.filter import NOT_WALKING, TOO_SHORT, FilterSettings
 from gaitlu.pipeline.frame import Frame, Person
 from gaitlu.pipeline.funnel import KEPT, Tally
 from gaitlu.pipeline.silhouette import BROKEN, Body
@@ -54,7 +54,7 @@ def _sequences(piece: list[Sighting], settings: FilterSettings, fps: float, tall
         silhouettes = np.stack([sighting.body.silhouette for sighting in piece])
         outcomes[swap_frames(np.stack([sighting.body.colours for sighting in piece]), fps)] = "likely swap of identity"
         outcomes[odd_frames(silhouettes, fps)] = BROKEN
-        outcomes[standing_frames(silhouettes, fps, settings.min_leg_motion)] = "not walking"
+        outcomes[standing_frames(silhouettes, fps, settings.min_leg_motion)] = NOT_WALKING
     for outcome, group in groupby(zip(outcomes, piece), key=lambda pair: pair[0]):
         part = [sighting for _, sighting in group]
         fate = TOO_SHORT if outcome == KEPT and len(part) < min_frames else outcome

@@ -6,17 +6,20 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from pydantic import Field
 
 from gaitlu.pipeline.boxes import areas, ious, shared_areas
 from gaitlu.pipeline.frame import Frame
 from gaitlu.pipeline.funnel import Tally
+from gaitlu.pipeline.picture import Picture
 from gaitlu.pipeline.settings import Settings
 
-TOO_SHORT = "too short"
+TOO_SHORT, NOT_WALKING = "too short", "not walking"
 _BORDER_SHARE = 0.003  # of the picture's side, and at least 2 px: a cut body's box stops just short of the edge
 _HEIGHT_WOBBLE = 0.1  # a box rises and falls this much with each step, which must not chop up a walk near the limit
+_NOISE_LEVELS = 10
 _MAX_HEIGHT_CHANGE = 0.15  # from one frame to the next
 
 
@@ -71,9 +74,18 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
 
     def release() -> Frame:
         frame, frame_runs = held.popleft()
-        for person in frame.people:
-            tally.boxes(person.track, TOO_SHORT, frame_runs[person.track].frames < min_frames)
-        frame.people = [person for person in frame.people if frame_runs[person.track].frames >= min_frames]
+        looks = (
+            (min_frames // 3, 2 * min_frames // 3) if settings.min_leg_motion and len(held) + 1 >= min_frames else ()
+        )
+        later = [held[look - 1][0].picture for look in looks if look]
+        people, frame.people = frame.people, []
+        for person in people:
+            if frame_runs[person.track].frames < min_frames:
+                tally.boxes(person.track, TOO_SHORT)
+            elif later and _legs_frozen(person.box, frame.picture, later):
+                tally.boxes(person.track, NOT_WALKING)
+            else:
+                frame.people.append(person)
         return frame
 
     for frame in frames:
@@ -95,6 +107,13 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
             yield release()
     while held:
         yield release()
+
+
+def _legs_frozen(box: np.ndarray, picture: Picture, later: list[Picture]) -> bool:
+    """Nothing changes where the legs are. Before a still camera, this spares segmenting people who stand."""
+    legs = np.array([box[0], (box[1] + 2 * box[3]) / 3, box[2], box[3]])
+    now = picture.sample(legs, 16, 16)
+    return all(np.count_nonzero(cv2.absdiff(now, then.sample(legs, 16, 16)) > _NOISE_LEVELS) <= 4 for then in later)
 
 
 def _jumps(before: np.ndarray, after: np.ndarray) -> bool:

@@ -22,7 +22,8 @@ from support import stick_walker
 
 FPS = 25
 RULES = FilterSettings()
-PICTURE = SimpleNamespace(bounds=np.array([0, 0, 640, 480.0]))
+NOISE = np.random.default_rng(0)
+PICTURE = SimpleNamespace(bounds=np.array([0, 0, 640, 480.0]), sample=lambda *_: NOISE.integers(0, 255, (16, 16), "u1"))
 
 
 def box(left, bottom=300, height=150, width=60):
@@ -82,6 +83,14 @@ def test_a_gap_or_a_jump_in_size_ends_a_run_and_short_runs_are_never_segmented()
     runs = [frame.people[0].run if frame.people else None for frame in keep_usable(frames, RULES, FPS, tally)]
     assert runs == [0] * 30 + [None] * 25 + [2] * 25
     assert tally.funnel()["boxes"] == {"too short": 24}
+
+
+def test_legs_whose_pixels_do_not_change_are_never_segmented():
+    still = picture_of(smooth_image(0, 640, 480))
+    frames = [Frame(t / FPS, still, people=[Person(0, box(100))]) for t in range(100)]
+    tally = Tally()
+    assert sum(len(frame.people) for frame in keep_usable(frames, RULES, FPS, tally)) < FPS
+    assert tally.funnel()["boxes"]["not walking"] > 75
 
 
 def sequences_of(silhouettes, colours=None, eye_depths=None):

@@ -38,7 +38,8 @@ class Stepper:
         if self.compiled:
             task.compile_hot_path()
         self.precision = pick_precision(loop.precision, world.device)
-        self._scaler = torch.amp.GradScaler(world.device.type, enabled=self.precision == "fp16")
+        # The default scale of 2**16 overflows on the first, largest gradients, and those steps would be lost.
+        self._scaler = torch.amp.GradScaler(world.device.type, 2.0**10, enabled=self.precision == "fp16")
         self._optimiser = make_optimiser(task.parameter_groups(), recipe.optimiser, fused=on_gpu)
         self._parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
         self._forward = DistributedDataParallel(task) if world.size > 1 else task

@@ -68,7 +68,7 @@ def train_line(run, trouble=lambda step: None, **loop):
     ("name", "changes"),
     [
         ("gaitssb-pretrain", {}),
-        ("gaitssb-small", {"loop__precision": "fp16", "loss__triplet_weight": 1e-3}),
+        ("gaitssb-small", {"loop__precision": "fp16"}),
         ("gofn-small", {"loop__precision": "bf16"}),
         ("gofn-small-pretrain", {}),
     ],

@@ -44,7 +44,7 @@ def main() -> None:
         [(ours[t] & mask).sum() / (ours[t] | mask).sum() if t in ours else 0 for t, mask in reference.items()]
     )
     print(f"torch on {device} (NVDEC: {nvdec}) against OpenVINO: silhouette IoU {agreement:.3f}\n", flush=True)
-    commands = [[HERE / "build.py", "--material", material], [HERE / "train.py"]]
+    commands = [[HERE / "build_speed.py", "--material", material], [HERE / "train.py"]]
     failed = [subprocess.run([sys.executable, *command, "--device", device]).returncode for command in commands]
     sys.exit(int(any(failed) or agreement < MIN_AGREEMENT))
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import av
-from build import timed
+from build_speed import timed
 
 
 def repeat(source: Path, target: Path, times: int) -> None:

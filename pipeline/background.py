@@ -94,7 +94,7 @@ def _foreground(image: np.ndarray, background: np.ndarray, threshold: int) -> np
     difference = cv2.transform(beyond, np.ones((1, 3)))
     noise = _middle(cv2.absdiff(image[::8, ::8, 0], expected[::8, ::8, 0]))
     changed = cv2.medianBlur(cv2.threshold(difference, threshold, 255, cv2.THRESH_BINARY)[1], 3)
-    mask = np.zeros_like(changed)
+    mask = np.zeros(changed.shape, np.uint8)
     # A shirt or trousers of the background's shade leave a body in pieces, one above the other.
     stacked = _closed(changed, _MAX_BREAK_PX, 1)
     for left, top, width, height in _rectangles(cv2.dilate(stacked, np.ones((5, 7), np.uint8))):

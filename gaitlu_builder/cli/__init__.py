@@ -25,6 +25,10 @@ COMMANDS = {
 }
 
 
+class _WrongSettings(click.ClickException):
+    exit_code = 2
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -45,10 +49,10 @@ class _Commands(click.Group):
                 raise
             advice = "On Debian or Ubuntu: apt-get install libgl1 libglib2.0-0"
             raise click.ClickException(f"OpenCV lacks a system library: {error}. {advice}") from error
+        except SettingsError as error:
+            raise _WrongSettings(str(error)) from error
         except (GaitluError, OSError) as error:
-            failure = click.ClickException(str(error))
-            failure.exit_code = 2 if isinstance(error, SettingsError) else 1
-            raise failure from error
+            raise click.ClickException(str(error)) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -1,6 +1,6 @@
 """Time `gaitlu build` beside the yardstick script, and score both against the footage's ground truth.
 
-    python benchmarks/build.py [--material DIR] [--device cpu|cuda] [--only NAME ...]
+    python benchmarks/build_speed.py [--material DIR] [--device cpu|cuda] [--only NAME ...]
 
 DIR holds footage/NAME/video.*, models/, tools/baseline_build.py and tools/score_build.py. Both sides run as whole
 processes, start-up included, after one warm-up run each. Run nothing else meanwhile.

@@ -10,13 +10,15 @@ _MAX_EYE_WANDER = 0.022  # of the box's height, on average. A lone walker's is a
 _MAX_COLOUR_CHANGE = 50.0  # summed over Y, U and V, in levels. Walking into shade changes less in a third of a second.
 
 
-def odd_frames(silhouettes: np.ndarray, fps: float) -> np.ndarray:
-    """Frames whose head and torso, which barely change in a walk, differ from the second around them."""
+def torso_agreement(silhouettes: np.ndarray, fps: float) -> np.ndarray:
+    """Each frame's IoU with the second around it, over the head and torso, which barely change in a walk."""
     torsos = silhouettes[:, :_HIP_ROW] > 0
     usual = _local_mean(torsos, fps) > 0.5
-    return np.count_nonzero(torsos & usual, axis=(1, 2)) < _MIN_TORSO_IOU * np.count_nonzero(
-        torsos | usual, axis=(1, 2)
-    )
+    return np.count_nonzero(torsos & usual, axis=(1, 2)) / np.maximum(np.count_nonzero(torsos | usual, axis=(1, 2)), 1)
+
+
+def odd_frames(silhouettes: np.ndarray, fps: float) -> np.ndarray:
+    return torso_agreement(silhouettes, fps) < _MIN_TORSO_IOU
 
 
 def swap_frames(colours: np.ndarray, fps: float) -> np.ndarray:

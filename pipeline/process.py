@@ -10,6 +10,7 @@ import numpy as np
 from gaitlu.pipeline.assemble import Sighting, assemble
 from gaitlu.pipeline.background import cut_out, subtract_background
 from gaitlu.pipeline.config import BuildSettings
+from gaitlu.pipeline.continuity import torso_agreement
 from gaitlu.pipeline.decode import VideoReader
 from gaitlu.pipeline.detect import choose_between, choose_frames, detection_step
 from gaitlu.pipeline.filter import keep_usable
@@ -147,7 +148,7 @@ def _finish(sightings: list[Sighting], fps: float, models: Models) -> Walk:
     info = SequenceInfo(
         fps=round(fps),
         height_px=round(float(np.mean(boxes[:, 3] - boxes[:, 1]))),
-        quality=round(float(np.mean([body.quality for body in bodies])), 3),
+        quality=round(float(np.mean(torso_agreement(silhouettes, fps) * [body.quality for body in bodies])), 3),
         clip_views=models.tagger.tag(silhouettes),
     )
     flow = compute_flow(silhouettes, np.stack(greys) if greys else None)

@@ -25,12 +25,11 @@ class TorchGraph:
         for node in model.get_ordered_ops():
             kind = node.get_type_name()
             if kind == "Constant":
-                self._constants[node.name, 0] = torch.tensor(np.array(node.data), device=device)
+                self._constants[node.name, 0] = _constant(node, device, dtype)
             elif kind in _OPERATIONS:
                 self._steps.append((_OPERATIONS[kind], _Node(node, dtype), _sources(node), node.name))
             elif kind not in ("Parameter", "Result"):
                 raise GaitluError(f"The segmenter has a {kind} layer, which cannot run on the GPU. Use --device cpu.")
-        self._constants = {k: v.to(dtype) if v.is_floating_point() else v for k, v in self._constants.items()}
         self._input = (model.get_parameters()[0].name, 0)
         self._outputs = [_sources(result)[0] for result in model.get_results()]
         self._last_use = {source: name for *_, sources, name in self._steps for source in sources}
@@ -66,6 +65,13 @@ class _Node:
 
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]
+
+
+def _constant(node: Any, device: torch.device, dtype: torch.dtype) -> Tensor:
+    values = torch.tensor(np.array(node.data), device=device)
+    readers = {reader.get_node().get_type_name() for reader in node.output(0).get_target_inputs()}
+    # A batch norm's variances can lie outside half precision's range.
+    return values.to(dtype) if values.is_floating_point() and readers != {"BatchNormInference"} else values
 
 
 def _sources(node: Any) -> list[tuple[str, int]]:

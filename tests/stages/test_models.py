@@ -172,5 +172,6 @@ def test_a_graph_run_in_torch_equals_the_network_it_came_from(tmp_path):
     scaled = images.permute(0, 3, 1, 2) / 127.5 - 1
     torch.onnx.export(network, (scaled[:1],), tmp_path / "a.onnx", dynamo=False)
     graph = Graph.of(openvino_core().read_model(tmp_path / "a.onnx"), True, [0.5] * 3, [0.5] * 3)
-    (ours,) = TorchGraph(graph.model((48, 32)), torch.device("cpu"), torch.float32)(images)
-    assert torch.allclose(ours, network(scaled), atol=1e-5)
+    for precision, tolerance in ((torch.float32, 1e-5), (torch.float16, 5e-3)):
+        (ours,) = TorchGraph(graph.model((48, 32)), torch.device("cpu"), precision)(images)
+        assert ours.dtype == precision and torch.allclose(ours.float(), network(scaled), atol=tolerance)

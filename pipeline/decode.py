@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -20,6 +21,8 @@ from gaitlu.pipeline.settings import Settings
 MAX_PIXELS = 8192 * 4320
 MAX_DURATION_S = 48 * 3600
 MIN_SIDE_PX = 16
+MIN_FPS = 3  # people take two steps a second
+_RATE_SAMPLE_PACKETS = 120
 
 # Containers that hold their own pictures. Playlist formats (HLS, DASH, concat) would open other files or hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,mxf,dv,gif,h264,hevc,m4v,ivf,obu,yuv4mpegpipe,nut,rm"
@@ -30,7 +33,7 @@ _NOT_VIDEO = {
 
 
 class VideoSettings(Settings):
-    target_fps: float = Field(default=30, ge=1, le=240)  # faster video keeps every second, third, ... frame
+    target_fps: float = Field(default=30, ge=2 * MIN_FPS, le=240)  # faster video keeps every second, third, ... frame
     nobody_s: float = Field(default=120, ge=0)  # skip a video that shows nobody for this long from its start; 0: never
     span_s: float = Field(default=120, ge=2)  # the unit of work. A walk across the end of a span is cut there.
 
@@ -53,6 +56,8 @@ def probe(path: Path, settings: VideoSettings) -> VideoInfo:
         duration_s = float(_packet_times(path).max(initial=0)) + 1 / reader.fps
     if duration_s > MAX_DURATION_S:
         raise VideoError(f"it lasts {duration_s / 3600:.0f} hours, over the limit of {MAX_DURATION_S // 3600}")
+    if reader.fps < MIN_FPS:
+        raise VideoError(f"it has {reader.fps:.2g} frames a second, and a walk needs at least {MIN_FPS}")
     first = next(reader.frames(), None)
     if first is None:
         raise VideoError("no frame of it can be decoded")
@@ -79,12 +84,12 @@ class VideoReader:
 
     def __init__(self, path: Path, settings: VideoSettings, threads: int = 1, nvdec: bool = False) -> None:
         self._path, self._threads, self._nvdec = path, threads, nvdec
-        with _open(path) as (_, stream):
-            self._source_fps = _frame_rate(stream)
-        step = max(1, round(self._source_fps / settings.target_fps))
-        self.fps = self._source_fps / step
+        with _open(path) as (container, stream):
+            self.source_fps = _frame_rate(container, stream)
+        step = max(1, round(self.source_fps / settings.target_fps))
+        self.fps = self.source_fps / step
         # Half a source frame short of the step absorbs jitter. The cap spares a file that understates its rate.
-        self._min_gap_s = min((step - 0.5) / self._source_fps, math.inf if step > 1 else 0.6 / settings.target_fps)
+        self._min_gap_s = min((step - 0.5) / self.source_fps, math.inf if step > 1 else 0.6 / settings.target_fps)
         self.warning: str | None = None
 
     def frames(self, start_s: float = 0, end_s: float = math.inf) -> Iterator[Frame]:
@@ -101,7 +106,7 @@ class VideoReader:
                     _check_size(frame.width, frame.height)
                     kept_s = time_s
                     yield Frame(time_s, Picture(frame, pixel_aspect))
-            if stated_s is not None and time_s < stated_s - max(0.5, 2 / self._source_fps):
+            if stated_s is not None and time_s < stated_s - max(0.5, 2 / self.source_fps):
                 self.warning = f"truncated: it ends at {time_s:.1f} s of a stated {stated_s:.1f} s"
 
     def _decode(
@@ -112,7 +117,7 @@ class VideoReader:
         origin_s = _origin_s(stream)
         if start_s > 0 and stream.start_time is not None:
             _seek(container, stream, origin_s + start_s)
-        time_s = -1 / self._source_fps
+        time_s = -1 / self.source_fps
         reordered = container.format.name == "avi"
         for packet in _packets(container, stream):
             try:
@@ -124,7 +129,7 @@ class VideoReader:
                 # AVI stores no presentation times, and FFmpeg's guess at them is wrong around B-frames.
                 stamp = frame.dts if reordered else frame.pts
                 if stamp is None or stream.start_time is None:
-                    time_s += 1 / self._source_fps
+                    time_s += 1 / self.source_fps
                 else:
                     stated_s = float(stamp * stream.time_base) - origin_s
                     if stated_s < time_s - 1:  # recordings joined end to end: go on, after a pause that ends tracks
@@ -175,10 +180,16 @@ def _check_size(width: int, height: int) -> None:
         raise VideoError(f"its resolution of {width}x{height} is outside the limits, {MIN_SIDE_PX} px a side to 8K")
 
 
-def _frame_rate(stream: av.VideoStream) -> float:
-    guessed, average = float(stream.guessed_rate or 0), float(stream.average_rate or 0)
-    # The guess is right for video with pauses. For jittery or interlaced video it can be a multiple of the truth.
-    return (average if average and not 0 < guessed <= max(1.1 * average, 31) else guessed) or 25.0
+def _frame_rate(container: InputContainer, stream: av.VideoStream) -> float:
+    """The stated rate, unless the first packets belie it, as in screen recordings and video with pauses."""
+    stated = float(stream.guessed_rate or stream.average_rate or 25)
+    packets = islice(_packets(container, stream), _RATE_SAMPLE_PACKETS)
+    stamps = [packet.pts for packet in packets if packet and packet.pts is not None]
+    gaps_s = np.diff(np.unique(stamps)) * float(stream.time_base)
+    if stream.start_time is None or len(gaps_s) < 8:
+        return stated
+    measured = float(1 / gaps_s[gaps_s < 1.9 * np.median(gaps_s)].mean())
+    return stated if abs(measured / stated - 1) < 0.05 else measured
 
 
 def _origin_s(stream: av.VideoStream) -> float:
@@ -225,5 +236,5 @@ def _packet_times(path: Path) -> np.ndarray:
     with _open(path) as (container, stream):
         stamps = [packet.pts for packet in _packets(container, stream) if packet and not packet.is_discard]
         if stream.start_time is None or None in stamps:
-            return np.arange(len(stamps)) / _frame_rate(stream)
+            return np.arange(len(stamps)) / VideoReader(path, VideoSettings()).source_fps
         return np.sort(np.array(stamps, float)) * float(stream.time_base) - _origin_s(stream)

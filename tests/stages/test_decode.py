@@ -54,6 +54,13 @@ def test_joined_recordings_whose_clock_restarts_are_both_read(tmp_path):
     assert [number_of(frame) for frame in read(tmp_path / "joined.ts")] == [*range(60)] * 2
 
 
+def test_uneven_timestamps_under_a_wrong_stated_rate_lose_no_frame(tmp_path):
+    stamps = (50 * np.arange(60) + np.random.default_rng(0).integers(0, 24, 60)).tolist()
+    path = encode(tmp_path / "a.mkv", numbered_images(60), fps=1000, stamps=stamps)
+    assert probe(path, SETTINGS).fps == pytest.approx(20, rel=0.03)
+    assert [number_of(frame) for frame in read(path)] == list(range(60))
+
+
 def test_wide_pixels_are_made_square(tmp_path):
     def widen(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
@@ -126,6 +133,8 @@ def test_limits_are_refused_by_name(tmp_path, monkeypatch):
     days_long = encode(tmp_path / "long.mkv", numbered_images(2), fps=1, stamps=[0, 200_000])
     with pytest.raises(VideoError, match="56 hours, over the limit"):
         probe(days_long, SETTINGS)
+    with pytest.raises(VideoError, match="1 frames a second"):
+        probe(encode(tmp_path / "lapse.mp4", numbered_images(12), fps=1), SETTINGS)
     monkeypatch.setattr(decode, "MAX_PIXELS", 128 * 32 - 1)
     with pytest.raises(VideoError, match="128x32 is outside the limits"):
         probe(days_long, SETTINGS)

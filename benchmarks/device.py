@@ -6,6 +6,7 @@ The check builds one video with the torch runtime on that device, and compares i
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--material", type=Path, default=HERE.parent.parent / "shared")
     material = parser.parse_args().material
+    environment = dict(os.environ)  # importing Ultralytics sets OMP_NUM_THREADS=1, which would slow the yardsticks
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (ours, nvdec), (reference, _) = longest_walk(material, "cuda", device), longest_walk(material, "cpu", "cpu")
     agreement = np.mean(
@@ -45,7 +47,10 @@ def main() -> None:
     )
     print(f"torch on {device} (NVDEC: {nvdec}) against OpenVINO: silhouette IoU {agreement:.3f}\n", flush=True)
     commands = [[HERE / "build_speed.py", "--material", material], [HERE / "train.py"]]
-    failed = [subprocess.run([sys.executable, *command, "--device", device]).returncode for command in commands]
+    failed = [
+        subprocess.run([sys.executable, *command, "--device", device], env=environment).returncode
+        for command in commands
+    ]
     sys.exit(int(any(failed) or agreement < MIN_AGREEMENT))
 
 

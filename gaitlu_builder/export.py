@@ -16,7 +16,7 @@ from gaitlu.importing.names import PARTITION_NAME, folder_name
 from gaitlu.importing.pickles import dump_array
 from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.index import text_column
+from gaitlu.pipeline.index import LABELS, text_column
 from gaitlu.pipeline.normalise import SIZE_PX, crop_width
 from gaitlu.pipeline.parallel import map_ahead
 from gaitlu.pipeline.sequence import NARROW_PX
@@ -79,7 +79,7 @@ def _check(dataset: Dataset, root: Path, skeletons: bool) -> None:
 def _folders(dataset: Dataset) -> list[tuple[str, str, str]]:
     """Three names for each row. No two rows share a folder, even where letter case makes no difference."""
     names = {}
-    for column in "subject", "condition", "view":
+    for column in LABELS:
         spellings: Counter[str] = Counter()
         for label in sorted(dataset.index[column].unique().to_pylist(), key=lambda label: label or ""):
             name = folder_name(label)
@@ -89,7 +89,7 @@ def _folders(dataset: Dataset) -> list[tuple[str, str, str]]:
             names[column, label] = folder_name(label, _repeat_mark(spellings[name.casefold()]))
     folders = []
     repeats: Counter[tuple[str, str, str]] = Counter()
-    columns = (dataset.index[column].to_pylist() for column in ("id", "subject", "condition", "view"))
+    columns = (dataset.index[column].to_pylist() for column in ("id", *LABELS))
     for sequence_id, subject, condition, view in zip(*columns):
         # Without a label, each sequence is taken for a person of its own.
         top = names["subject", subject] if subject else folder_name(None, sequence_id)

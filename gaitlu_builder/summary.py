@@ -6,18 +6,17 @@ from typing import Any
 import pyarrow.compute as pc
 
 from gaitlu.pipeline.funnel import format_funnel
-from gaitlu.pipeline.index import read_index
+from gaitlu.pipeline.index import LABELS, read_index
 from gaitlu.pipeline.manifest import read_manifest
 from gaitlu.pipeline.store import Store
-
-_LABELS = ("subject", "condition", "view")
+from gaitlu.wording import counted
 
 
 def summarise(location: str | os.PathLike[str]) -> dict[str, Any]:
     """The counts, and then the manifest's own fields."""
     store = Store(location)
     manifest = read_manifest(store)
-    index = read_index(store, ["shard", "frames", *_LABELS, "view_mean"])
+    index = read_index(store, ["shard", "frames", *LABELS, "view_mean"])
     frames = index["frames"]
     return {
         "location": store.location,
@@ -25,7 +24,7 @@ def summarise(location: str | os.PathLike[str]) -> dict[str, Any]:
         "frames": pc.sum(frames).as_py() or 0,
         "length": pc.min_max(frames).as_py() | {"mean": pc.mean(frames).as_py()},
         "labelled_sequences": pc.count(index["subject"]).as_py(),
-        **{f"{label}s": pc.count_distinct(index[label]).as_py() for label in _LABELS},
+        **{f"{label}s": pc.count_distinct(index[label]).as_py() for label in LABELS},
         "view_tagged_sequences": pc.count(index["view_mean"]).as_py(),
         "shards": pc.count_distinct(index["shard"]).as_py(),
         "bytes": sum(store.sizes().values()),
@@ -43,13 +42,13 @@ def format_summary(summary: dict[str, Any]) -> str:
     }
     if summary["sequences"]:
         lines["length"] = "{mean:.1f} frames on average, from {min:,} to {max:,}".format_map(summary["length"])
-        labels = [_counted(summary[f"{label}s"], label) for label in _LABELS if summary[f"{label}s"]]
+        labels = [counted(summary[f"{label}s"], label) for label in LABELS if summary[f"{label}s"]]
         if 0 < (unlabelled := summary["sequences"] - summary["labelled_sequences"]) < summary["sequences"]:
-            labels.append(f"{_counted(unlabelled, 'sequence')} with no subject")
+            labels.append(f"{counted(unlabelled, 'sequence')} with no subject")
         lines["labels"] = ", ".join(labels) or "none"
-        lines["view tags"] = _counted(summary["view_tagged_sequences"], "sequence")
+        lines["view tags"] = counted(summary["view_tagged_sequences"], "sequence")
         lines["size"] = (
-            f"{summary['bytes'] / 1e6:,.1f} MB in {_counted(summary['shards'], 'shard')}, "
+            f"{summary['bytes'] / 1e6:,.1f} MB in {counted(summary['shards'], 'shard')}, "
             f"{summary['bytes'] / summary['frames']:,.0f} bytes a frame"
         )
     lines["flow"] = f"from the {summary['flow_source']} image" if summary["flow_source"] else "none"
@@ -59,7 +58,3 @@ def format_summary(summary: dict[str, Any]) -> str:
         lines["sealed"] = f"{'EXPIRED on' if summary['expired'] else 'until'} {seal['expires']}: {seal['purpose']}"
     facts = "\n".join(f"{name:<11}{text}" for name, text in lines.items())
     return f"{facts}\n\n{format_funnel(summary['funnel'])}".rstrip()
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

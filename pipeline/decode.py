@@ -26,8 +26,9 @@ _RATE_SAMPLE_PACKETS = 120
 
 # Containers that hold their own pictures. Playlist formats (HLS, DASH, concat) would open other files or hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,mxf,dv,gif,h264,hevc,m4v,ivf,obu,yuv4mpegpipe,nut,rm"
+HTML_MARKS = (b"<!doctype html", b"<html", b"<head", b"<body")
 _NOT_VIDEO = {
-    "an HTML page": (b"<!doctype html", b"<html", b"<head", b"<body"),
+    "an HTML page": HTML_MARKS,
     "a playlist, which could name other files or hosts": (b"#extm3u", b"ffconcat", b"<mpd"),
 }
 
@@ -44,7 +45,6 @@ class VideoInfo:
     height: int
     duration_s: float
     fps: float  # after thinning
-    frames: int  # an estimate, after thinning
 
 
 def probe(path: Path, settings: VideoSettings) -> VideoInfo:
@@ -61,7 +61,7 @@ def probe(path: Path, settings: VideoSettings) -> VideoInfo:
     first = next(reader.frames(), None)
     if first is None:
         raise VideoError("no frame of it can be decoded")
-    return VideoInfo(first.picture.width, first.picture.height, duration_s, reader.fps, round(duration_s * reader.fps))
+    return VideoInfo(first.picture.width, first.picture.height, duration_s, reader.fps)
 
 
 def frame_numbers(path: Path, times_s: np.ndarray) -> np.ndarray:

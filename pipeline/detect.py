@@ -23,9 +23,8 @@ _SMALLEST_SIZE_PX = 320
 class DetectSettings(Settings):
     model: str = "yolov8n"  # an Ultralytics name, or a .pt file
     rate_hz: float = Field(default=6, gt=0)  # boxes between detections are interpolated
-    size_px: int = Field(
-        default=640, ge=64, le=2560, multiple_of=32
-    )  # the most that the detector sees of the longer side
+    # the most that the detector sees of the longer side
+    size_px: int = Field(default=640, ge=64, le=2560, multiple_of=32)
     min_score: float = Field(default=0.1, gt=0, lt=1)
 
 

@@ -26,16 +26,13 @@ _MAX_HEIGHT_CHANGE = 0.15  # from one frame to the next
 class FilterSettings(Settings):
     min_height_px: int = Field(default=64, ge=8)  # smaller people would be enlarged to make a silhouette
     max_overlap_iou: float = Field(default=0.3, ge=0, le=1)  # the paper's rule: above it, the smaller of two boxes goes
-    max_hidden: float = Field(
-        default=0.3, ge=0, le=1
-    )  # share of a box behind people whose feet are lower in the picture
-    max_aspect: float = Field(
-        default=0.9, gt=0
-    )  # width over height. Wider boxes hold a group, a seated person or half of one.
+    # share of a box behind people whose feet are lower in the picture
+    max_hidden: float = Field(default=0.3, ge=0, le=1)
+    # width over height. Wider boxes hold a group, a seated person or half of one.
+    max_aspect: float = Field(default=0.9, gt=0)
     min_duration_s: float = Field(default=1.0, gt=0, le=5)
-    min_leg_motion: float = Field(
-        default=0.27, ge=0, le=1
-    )  # lower keeps long coats seen from the front; 0, people who stand
+    # lower keeps long coats seen from the front; 0, people who stand
+    min_leg_motion: float = Field(default=0.27, ge=0, le=1)
 
     def min_frames(self, fps: float) -> int:
         return max(2, math.ceil(self.min_duration_s * fps - 0.01))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 KEPT = "kept"
 UNITS = ("videos", "frames", "boxes", "tracks", "sequences")
@@ -17,12 +18,28 @@ def merge(*funnels: Mapping[str, Mapping[str, int]]) -> Funnel:
     return {unit: dict(sorted((+outcomes).items())) for unit, outcomes in sorted(totals.items()) if +outcomes}
 
 
+@dataclass(frozen=True)
+class Stage:
+    unit: str
+    kept: int
+    total: int
+    reasons: list[tuple[str, int]]  # the commonest first
+
+
+def stages(funnel: Mapping[str, Mapping[str, int]]) -> list[Stage]:
+    counted = ((unit, Counter(funnel.get(unit, {}))) for unit in dict.fromkeys([*UNITS, *funnel]))
+    return [
+        Stage(unit, outcomes[KEPT], outcomes.total(), [each for each in outcomes.most_common() if each[0] != KEPT])
+        for unit, outcomes in counted
+        if outcomes.total()
+    ]
+
+
 def format_funnel(funnel: Mapping[str, Mapping[str, int]]) -> str:
     lines = []
-    for unit in dict.fromkeys([*UNITS, *funnel]):
-        if outcomes := Counter(funnel.get(unit, {})):
-            lines.append(f"{unit:<10}{outcomes[KEPT]:>12,} kept of {outcomes.total():,}")
-            lines += [f"{count:>22,} {reason}" for reason, count in outcomes.most_common() if reason != KEPT]
+    for stage in stages(funnel):
+        lines.append(f"{stage.unit:<10}{stage.kept:>12,} kept of {stage.total:,}")
+        lines += [f"{count:>22,} {reason}" for reason, count in stage.reasons]
     return "\n".join(lines)
 
 
@@ -33,13 +50,12 @@ class Tally:
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._tracks: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
-    def count(self, unit: str, outcome: str, number: int = 1) -> None:
-        self._counts[unit][outcome] += number
+    def count(self, unit: str, outcome: str) -> None:
+        self._counts[unit][outcome] += 1
 
     def boxes(self, track: int, outcome: str, number: int = 1) -> None:
-        if number:
-            self._counts["boxes"][outcome] += number
-            self._tracks[track][outcome] += number
+        self._counts["boxes"][outcome] += number
+        self._tracks[track][outcome] += number
 
     def funnel(self) -> Funnel:
         """A track is kept if any box of it is. Otherwise its reason is that of most of its boxes."""

@@ -30,6 +30,7 @@ INDEX_SCHEMA = pa.schema(
         ("view_variance", pa.float32()),
     ]
 )
+LABELS = ("subject", "condition", "view")
 INFO_COLUMNS = [column.name for column in fields(SequenceInfo)]
 
 

@@ -29,7 +29,7 @@ class ModelBundle:
 
 
 def prepare_models(settings: BuildSettings, models_dir: Path | None = None, device: str = "cpu") -> ModelBundle:
-    tagger = ViewTagger.load(Path(settings.view.model).expanduser() if settings.view.model else None)
+    tagger = ViewTagger.load(Path(settings.view.model) if settings.view.model else None)
     hashes = {"view": tagger.sha256}
     if settings.preset == "static-camera":
         return ModelBundle(tagger.content, hashes)
@@ -50,7 +50,7 @@ class Models:
         cv2.setNumThreads(0)  # the work is spread by `pool`
         self.threads = threads
         self.pool = ThreadPoolExecutor(threads, thread_name_prefix="gaitlu")
-        self.tagger = ViewTagger.from_bytes(bundle.view)
+        self.tagger = ViewTagger(bundle.view)
         self.detector: Detector | None = None
         self.segmenter: Segmenter | None = None
         self.nvdec = False

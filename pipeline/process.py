@@ -40,9 +40,12 @@ class Walk:
 @dataclass(frozen=True)
 class SpanSummary:
     funnel: Funnel
-    frames: int
     warning: str | None  # part of the file was unreadable
     nobody: bool  # the span was read to its end, or for `video.nobody_s`, and showed no person
+
+    @property
+    def frames(self) -> int:
+        return sum(self.funnel.get("frames", {}).values())
 
 
 def process_span(
@@ -57,16 +60,15 @@ def process_span(
     reader = VideoReader(path, settings.video, models.threads, models.nvdec)
     tally, fps = Tally(), reader.fps
     give_up_s = settings.video.nobody_s if span.index == 0 and settings.video.nobody_s else np.inf
-    frame_count, anybody = 0, False
+    anybody = False
 
     def owned(frames: Iterable[Frame]) -> Iterator[Frame]:
-        nonlocal frame_count, anybody
+        nonlocal anybody
         for frame in frames:
             if span.start_s <= frame.time_s < span.end_s:
                 anybody = anybody or bool(frame.people)
                 if not anybody and frame.time_s >= give_up_s:
                     return
-                frame_count += 1
                 tally.count("frames", KEPT if frame.people else "nobody in view")
                 progress(1)
                 yield frame
@@ -76,7 +78,7 @@ def process_span(
     sequences = assemble(_segmented(usable, models, settings), settings.filter, fps, tally)
     for walk in map_ahead(models.pool, lambda sightings: _finish(sightings, fps, models), sequences, models.threads):
         emit(walk)
-    return SpanSummary(tally.funnel(), frame_count, reader.warning, not anybody)
+    return SpanSummary(tally.funnel(), reader.warning, not anybody)
 
 
 def opens_with_nobody(path: Path, models: Models, settings: BuildSettings) -> bool:

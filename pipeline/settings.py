@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -60,6 +60,15 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in nested.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat
+
+
+def without_folders(setting: Any) -> Any:
+    """Settings as they may be passed around: a path says who made them and where."""
+    if isinstance(setting, dict):
+        return {key: without_folders(value) for key, value in setting.items()}
+    if isinstance(setting, list):
+        return [without_folders(value) for value in setting]
+    return PureWindowsPath(setting).name if isinstance(setting, str) else setting  # it splits at either slash
 
 
 def _parse_assignment(assignment: str) -> tuple[str, Any]:

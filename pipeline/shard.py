@@ -4,6 +4,7 @@ import hashlib
 import io
 import math
 import os
+import re
 import struct
 import zipfile
 from collections import defaultdict
@@ -17,6 +18,7 @@ from gaitlu.pipeline.sequence import PackedSequence
 from gaitlu.pipeline.store import Store
 
 SHARD_FOLDER = "shards"
+SHARD_NAME = re.compile("[0-9a-f]{64}")
 SHARD_BYTES = 64 * 2**20
 
 

@@ -14,9 +14,8 @@ from gaitlu.pipeline.settings import Settings
 
 class TrackSettings(Settings):
     start_score: float = Field(default=0.35, gt=0, le=1)  # weaker detections only continue a track
-    min_iou: float = Field(
-        default=0.1, gt=0, le=1
-    )  # with the predicted box; higher loses fast walkers between detections
+    # with the predicted box; higher loses fast walkers between detections
+    min_iou: float = Field(default=0.1, gt=0, le=1)
 
 
 def track_people(frames: Iterable[Frame], settings: TrackSettings, detections_per_s: float) -> Iterator[Frame]:

@@ -71,10 +71,6 @@ class ViewTagger:
             raise GaitluError(f"Cannot read the view classifier {path}: {error.strerror}") from None
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        return cls(content)
-
-    @classmethod
     def from_layers(cls, layers: Sequence[Layer]) -> Self:
         arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
         for number, (weights, biases) in enumerate(layers):

@@ -1,6 +1,5 @@
 """Choosing the sequences to train on, from one dataset or several."""
 
-import datetime
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,7 +36,7 @@ class DataSettings(Settings):
 
 def refuse_expired(dataset: Dataset) -> None:
     seal = dataset.manifest.seal
-    if seal and seal.expires < datetime.date.today():
+    if seal and seal.expired:
         raise GaitluError(
             f"{dataset.store} was shared for use until {seal.expires}, so it may no longer be trained on. "
             "Nothing has been deleted. Ask its maker for new terms."

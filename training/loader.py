@@ -6,11 +6,11 @@ from collections.abc import Callable, Generator
 from typing import Any, Literal
 
 import cv2
-import psutil
 import torch
 from torch.utils.data import DataLoader
 
 from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.parallel import usable_cores
 from gaitlu.training.distributed import World
 from gaitlu.training.task import Batch
 
@@ -22,7 +22,7 @@ def worker_count(wanted: int | Literal["auto"], world: World) -> int:
         return max(wanted, 0)
     if world.device.type == "cpu":
         return 0  # the model needs every core
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
+    cores = usable_cores()
     return max(1, min(_MAX_WORKERS, cores // world.local_size - 1))
 
 

@@ -23,9 +23,8 @@ class BatchSettings(Settings):
     spare_frames: int = Field(default=4, ge=0)
     pairing: Pairing = "disjoint"  # independent: clips may overlap, as in OpenGait. same: one clip, twice
     view_sampling: bool = True
-    dumb_variance: float = Field(
-        default=DUMB_VARIANCE, ge=0
-    )  # "dumb" sequences' views vary by no more, in classes squared
+    # "dumb" sequences' views vary by no more, in classes squared
+    dumb_variance: float = Field(default=DUMB_VARIANCE, ge=0)
     dumb_share: float = Field(default=0.1, ge=0, le=1)
 
 

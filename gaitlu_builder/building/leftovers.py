@@ -5,10 +5,11 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaitlu.pipeline.shard import SHARD_FOLDER, shard_file
+from gaitlu.pipeline.shard import SHARD_FOLDER, SHARD_NAME, shard_file
 from gaitlu.pipeline.store import PARTIAL_SUFFIX, Store
 
-_OURS = re.compile(rf"{SHARD_FOLDER}/[0-9a-f]{{64}}\.npz|({SHARD_FOLDER}/)?\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)}")
+_PARTIAL = rf"({SHARD_FOLDER}/)?\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)}"
+_OURS = re.compile(rf"{SHARD_FOLDER}/{SHARD_NAME.pattern}\.npz|{_PARTIAL}")
 
 
 def find_leftovers(dataset: Store, index: pa.Table) -> list[str]:

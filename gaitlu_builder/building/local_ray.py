@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gaitlu.building.scratch import scratch_folder
+from gaitlu.environment import temporary_environment
 
 # The dashboard head asks cloud metadata services where it runs, whatever the switches say. The other two serve an
 # autoscaler and log forwarding. Ray has no option to leave them out, and they take half of its start-up time.
@@ -33,7 +34,7 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.callback(_reread_token)
-        stack.enter_context(_environment(environment))
+        stack.enter_context(temporary_environment(environment))
         _reread_token()
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read from the variable on import
         for service in _UNWANTED_SERVICES:
@@ -87,15 +88,3 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)

@@ -16,6 +16,7 @@ from gaitlu.building.local_ray import init_ray, local_ray
 from gaitlu.building.nodes import Nodes, Resources, nodes_up, read_nodes
 from gaitlu.building.settings import WorkerSettings
 from gaitlu.pipeline.errors import GaitluError, SettingsError
+from gaitlu.pipeline.parallel import usable_cores
 
 Device = Literal["cpu", "cuda"]
 
@@ -166,7 +167,7 @@ def _share(workers_per_gpu: int) -> float:
 
 
 def _usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     quota = _container_limit("cpu.max")
     return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
 

@@ -26,10 +26,7 @@ def read_inputs(videos: Videos, videos_list: PathLike | None) -> Listing:
     names = [os.fspath(video) for video in ([videos] if isinstance(videos, str | os.PathLike) else videos)]
     if not names and videos_list is None:
         raise SettingsError("Name at least one video, folder or link, or give --videos-list.")
-    listing = read_sources(names, None if videos_list is None else Path(videos_list))
-    if not listing.sources and not listing.failures:
-        raise GaitluError(f"{videos_list} lists no videos.")
-    return listing
+    return read_sources(names, None if videos_list is None else Path(videos_list))
 
 
 def read_settings(preset: str | None, changes: Changes) -> JobSettings:

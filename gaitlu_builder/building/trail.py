@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from gaitlu.pipeline.boxes import ious
+
 STEP_S = 0.5
 SAME_WALKER_IOU = 0.5  # the filters never keep two people whose boxes overlap this much
 
@@ -41,10 +43,8 @@ class Trail:
         if start_s >= end_s:
             return False
         times_s = np.linspace(start_s, end_s, 9)
-        ours, theirs = self._boxes_at(times_s), other._boxes_at(times_s)
-        shared = (np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])).clip(0).prod(1)
-        areas = (ours[:, 2:] - ours[:, :2]).prod(1) + (theirs[:, 2:] - theirs[:, :2]).prod(1)
-        return bool(np.median(shared / np.maximum(areas - shared, 1e-12)) > SAME_WALKER_IOU)
+        overlaps = ious(self._boxes_at(times_s), other._boxes_at(times_s)).diagonal()
+        return bool(np.median(overlaps) > SAME_WALKER_IOU)
 
     def _boxes_at(self, times_s: np.ndarray) -> np.ndarray:
         return np.column_stack([np.interp(times_s, self.points[:, 0], side) for side in self.points[:, 1:].T])

@@ -17,8 +17,8 @@ def command(dataset: str, sources: tuple[str, ...], ids: tuple[str, ...], unbuil
         raise click.UsageError("Name what to forget, with --source or --sequence.")
 
     from gaitlu.pipeline.store import Store
-    from gaitlu.safeguards.checks import counted
     from gaitlu.safeguards.forget import forget
+    from gaitlu.wording import counted
 
     store = Store(dataset)
     removed = forget(store, sources, ids, unbuilt)

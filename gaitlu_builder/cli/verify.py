@@ -14,8 +14,8 @@ def command(dataset: str, repair: bool) -> None:
     """
     from gaitlu.pipeline.errors import GaitluError
     from gaitlu.pipeline.store import Store
-    from gaitlu.safeguards.checks import counted
     from gaitlu.safeguards.verify import repair_dataset, verify_dataset
+    from gaitlu.wording import counted
 
     store = Store(dataset)
     verdict = verify_dataset(store)

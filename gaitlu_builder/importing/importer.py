@@ -7,13 +7,13 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 from tqdm import tqdm
 
+from gaitlu.environment import temporary_environment
 from gaitlu.importing import worker
 from gaitlu.importing.finding import Found, find_sequences
 from gaitlu.importing.layouts import LAYOUTS
@@ -24,12 +24,13 @@ from gaitlu.pipeline.flow import FlowSource
 from gaitlu.pipeline.funnel import KEPT, Funnel
 from gaitlu.pipeline.index import INDEX_NAME, index_table, write_index
 from gaitlu.pipeline.manifest import MANIFEST_NAME, Manifest
-from gaitlu.pipeline.parallel import map_ahead
-from gaitlu.pipeline.shard import ShardWriter, shard_file
+from gaitlu.pipeline.parallel import map_ahead, usable_cores
+from gaitlu.pipeline.shard import SHARD_NAME, ShardWriter, shard_file
 from gaitlu.pipeline.store import PARTIAL_SUFFIX, Store
 from gaitlu.pipeline.view import ViewTagger
 
 _BATCH_SEQUENCES = 8
+_BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FEWEST_FOR_WORKERS = 48  # starting a process costs as much as reading a few dozen sequences
 
 
@@ -94,10 +95,6 @@ def import_dataset(
     return ImportResult(store.location, index.num_rows, frames, funnel, total.problems, ignored, tree.unopened)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _leftovers(store: Store) -> set[str]:
     """What an interrupted import left. The manifest is written last, so nothing else can be lost."""
     if store.path and store.path.is_file():
@@ -106,7 +103,7 @@ def _leftovers(store: Store) -> set[str]:
         raise GaitluError(f"{store} is already a dataset. Choose another with -o, or remove it first.")
     names = set()
     for name in store.names():
-        is_shard = re.fullmatch(shard_file("[0-9a-f]{64}"), name)
+        is_shard = re.fullmatch(shard_file(SHARD_NAME.pattern), name)
         if not (is_shard or name == INDEX_NAME or name.endswith(PARTIAL_SUFFIX) or name == ".DS_Store"):
             raise GaitluError(f"{store} holds other files, such as {name}. Choose a new or empty folder with -o.")
         names.add(name)
@@ -122,7 +119,8 @@ def _read_all(reader: SequenceReader, found: list[Found], workers: int) -> Itera
     workers = min(workers, len(batches))
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), worker.start, (reader,))
     try:
-        with _one_blas_thread():
+        # Each worker would otherwise keep a spinning BLAS thread for every core.
+        with temporary_environment({name: os.environ.get(name, "1") for name in _BLAS_THREADS}):
             yield from map_ahead(pool, worker.read, batches, 4 * workers)
     except BrokenProcessPool:
         raise GaitluError(
@@ -131,15 +129,3 @@ def _read_all(reader: SequenceReader, found: list[Found], workers: int) -> Itera
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """For processes started meanwhile. Each would otherwise keep a spinning thread for every core."""
-    unset = [name for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS") if name not in os.environ]
-    os.environ.update(dict.fromkeys(unset, "1"))
-    try:
-        yield
-    finally:
-        for name in unset:
-            del os.environ[name]

@@ -1,13 +1,13 @@
 """The page about a dataset. Apart from the samples, all of it comes from the index and the manifest."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow.compute as pc
 
 from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.funnel import KEPT, UNITS
+from gaitlu.pipeline.funnel import stages
+from gaitlu.pipeline.index import LABELS
 from gaitlu.pipeline.shard import SHARD_FOLDER
 from gaitlu.pipeline.view import CLIP_FRAMES, DEGREES_PER_CLASS, DUMB_VARIANCE, VIEW_CLASSES
 from gaitlu.report.charts import Bar, Histogram, binned, round_step
@@ -17,14 +17,6 @@ from gaitlu.report.samples import galleries
 TWO_CLIPS = 2 * CLIP_FRAMES
 BINS = 10
 LISTED_LABELS = 14
-
-
-@dataclass(frozen=True)
-class Stage:
-    unit: str
-    kept: int
-    total: int
-    reasons: list[tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -46,8 +38,8 @@ def dataset_page(dataset: Dataset, name: str, samples: int, seed: int) -> str:
         histograms=histograms(dataset),
         tagged=bool(len(_known(dataset, "view_mean"))),
         sequences=len(dataset),
-        funnel=_stages(manifest.funnel),
-        labels=[labels for column in ("subject", "condition", "view") if (labels := _labels(dataset, column)).distinct],
+        funnel=stages(manifest.funnel),
+        labels=[labels for column in LABELS if (labels := _labels(dataset, column)).distinct],
         settings=settings_by_section(manifest.settings),
     )
 
@@ -122,15 +114,6 @@ def _qualities(qualities: np.ndarray) -> Histogram:
     bars = binned(qualities, width, BINS, start=1 - BINS * width, open_ended=False)
     note = f"Median {np.median(qualities):.2f}, lowest {qualities.min():.2f}."
     return Histogram("Quality", "score, up to 1", bars, note, edge_labels=True)
-
-
-def _stages(funnel: dict[str, dict[str, int]]) -> list[Stage]:
-    counted = ((unit, Counter(funnel.get(unit, {}))) for unit in dict.fromkeys([*UNITS, *funnel]))
-    return [
-        Stage(unit, outcomes[KEPT], outcomes.total(), [each for each in outcomes.most_common() if each[0] != KEPT])
-        for unit, outcomes in counted
-        if outcomes.total()
-    ]
 
 
 def _labels(dataset: Dataset, column: str) -> Labels:

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping
 from importlib.metadata import version
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from gaitlu.pipeline.settings import flatten
+from gaitlu.pipeline.settings import flatten, without_folders
 
 _SIGNATURE = b'<meta name="generator" content="gaitlu'
 
@@ -50,14 +50,7 @@ def settings_by_section(settings: Mapping[str, Any]) -> dict[str, dict[str, str]
     sections: dict[str, dict[str, str]] = {"": {}}
     for key, value in flatten(settings).items():
         section, dot, name = key.partition(".")
-        shown = _without_folders(value)
+        shown = without_folders(value)
         text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
         sections.setdefault(section if dot else "", {})[name or key] = text
     return {section: values for section, values in sections.items() if values}
-
-
-def _without_folders(value: Any) -> Any:
-    """A page gets passed around, and a path says who made it and where."""
-    if isinstance(value, list):
-        return [_without_folders(each) for each in value]
-    return PureWindowsPath(value).name if isinstance(value, str) else value  # it splits at both kinds of slash

@@ -4,7 +4,6 @@ import errno
 import hashlib
 import io
 import os
-import re
 import zipfile
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -20,10 +19,10 @@ from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.index import INDEX_NAME, INDEX_SCHEMA, read_index
 from gaitlu.pipeline.normalise import SIZE_PX
 from gaitlu.pipeline.sequence import BITS_WIDTH, NARROW_PX
-from gaitlu.pipeline.shard import Member, locate_members, shard_file
+from gaitlu.pipeline.shard import SHARD_NAME, Member, locate_members, shard_file
 from gaitlu.pipeline.store import Store
+from gaitlu.wording import counted
 
-SHARD_NAME = re.compile("[0-9a-f]{64}")
 _THREADS = min(4, os.cpu_count() or 1)  # each may hold one remote shard in memory
 # Each array's type, and its shapes after the first axis. None of them has room for a colour picture.
 _ARRAYS: dict[str, tuple[str, set[tuple[int, ...]]]] = {
@@ -48,10 +47,6 @@ class Damage:
 
     def __str__(self) -> str:
         return f"{shard_file(self.shard)} {self.cause} ({counted(len(self.ids), 'sequence')})"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def check_index(store: Store) -> tuple[pa.Table, list[str]]:

@@ -17,18 +17,17 @@ from gaitlu.building.lock import DatasetLock
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.index import INDEX_NAME, index_row, index_table, write_index
 from gaitlu.pipeline.sequence import SequenceInfo
-from gaitlu.pipeline.shard import SHARD_FOLDER
+from gaitlu.pipeline.shard import SHARD_FOLDER, SHARD_NAME
 from gaitlu.pipeline.store import Store
 from gaitlu.safeguards.checks import (
-    SHARD_NAME,
     ShardError,
     check_index,
     check_shards,
-    counted,
     read_contents,
     rows_of_shards,
 )
 from gaitlu.safeguards.removal import remove_sequences
+from gaitlu.wording import counted
 
 NOTE_NAME = "damaged.json"
 

@@ -10,7 +10,6 @@ The steps are ordered so that a kill at any point loses nothing, and sealing aga
 
 import shutil
 from dataclasses import replace
-from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 import numpy as np
@@ -23,16 +22,17 @@ from gaitlu.building.leftovers import remove_leftovers
 from gaitlu.building.lock import LOCK_NAME, DatasetLock, dataset_lock, ledger_store
 from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.index import index_table, read_index, write_index
+from gaitlu.pipeline.index import LABELS, index_table, read_index, write_index
 from gaitlu.pipeline.manifest import Manifest, Seal, read_manifest
 from gaitlu.pipeline.sequence import SequenceInfo, new_id
+from gaitlu.pipeline.settings import without_folders
 from gaitlu.pipeline.shard import SHARD_FOLDER, ShardWriter
 from gaitlu.pipeline.store import Store
 from gaitlu.safeguards.card import CARD_NAME, render_card
-from gaitlu.safeguards.checks import check_index, check_shards, counted
+from gaitlu.safeguards.checks import check_index, check_shards
 from gaitlu.safeguards.removal import remove_sequences
 from gaitlu.safeguards.verify import foreign_files, ledger_remains, seal_is_unfinished
-from gaitlu.sources.source import LABELS
+from gaitlu.wording import counted
 
 SEALED_SHARD_BYTES = 256 * 2**20
 _BATCH = 20_000  # sequences held as Python objects at a time
@@ -130,14 +130,7 @@ def _repack(dataset: Dataset, labels: LabelPolicy, shard_bytes: int) -> pa.Table
 def _public_manifest(manifest: Manifest, seal: Seal) -> Manifest:
     """Without the count of videos, which for a small dataset says that sequences share one."""
     funnel = {unit: counts for unit, counts in manifest.funnel.items() if unit != "videos"}
-    return manifest.model_copy(update={"seal": seal, "funnel": funnel, "settings": _without_folders(manifest.settings)})
-
-
-def _without_folders(setting: Any) -> Any:
-    """The path of a model file can name its owner."""
-    if isinstance(setting, dict):
-        return {key: _without_folders(value) for key, value in setting.items()}
-    return PureWindowsPath(setting).name if isinstance(setting, str) else setting  # it splits at either slash
+    return manifest.model_copy(update={"seal": seal, "funnel": funnel, "settings": without_folders(manifest.settings)})
 
 
 def _sweep(store: Store) -> None:

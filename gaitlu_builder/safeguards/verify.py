@@ -14,8 +14,9 @@ from gaitlu.pipeline.manifest import MANIFEST_NAME, Manifest, read_manifest
 from gaitlu.pipeline.shard import shard_file
 from gaitlu.pipeline.store import Store
 from gaitlu.safeguards.card import CARD_NAME
-from gaitlu.safeguards.checks import Damage, check_index, check_shards, counted
+from gaitlu.safeguards.checks import Damage, check_index, check_shards
 from gaitlu.safeguards.repair import note_damage, repair, settle
+from gaitlu.wording import counted
 
 
 @dataclass

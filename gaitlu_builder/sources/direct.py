@@ -5,6 +5,7 @@ from pathlib import Path
 import requests
 import urllib3
 
+from gaitlu.pipeline.decode import HTML_MARKS
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.sources.links import redact
 from gaitlu.sources.transfer import (
@@ -81,6 +82,4 @@ class DirectDownload:
 
 def _is_html(start: bytes) -> bool:
     """By content, since servers label videos as text/html and error pages as video/mp4."""
-    return (
-        start[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html", b"<head", b"<body"))
-    )
+    return start[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith(HTML_MARKS)

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gaitlu.pipeline.errors import SettingsError
+from gaitlu.pipeline.index import LABELS
 from gaitlu.sources.links import VIDEO_SUFFIXES, is_link
-from gaitlu.sources.source import LABELS, Listing, Source, find_path, parse_source
+from gaitlu.sources.source import Listing, Source, find_path, parse_source
 
 MAX_LIST_BYTES = 256 * 2**20
 _HEADER_LINES = 50  # how far down the header may be

@@ -11,11 +11,11 @@ from typing import Literal
 from urllib.request import url2pathname
 
 from gaitlu.pipeline.errors import SettingsError
+from gaitlu.pipeline.index import LABELS
 from gaitlu.sources import extractors
 from gaitlu.sources.links import HIDDEN, Link, is_link, redact_mistyped
 
 Kind = Literal["file", "http", "storage", "site"]
-LABELS = ("subject", "condition", "view")
 _SEARCH = re.compile(r"(?P<site>[a-z]+search(date)?)(\d+|all)?:.+", re.DOTALL)
 _BARE_ADDRESS = re.compile(r"(www\.[\w.-]+|(m\.)?youtube\.com|youtu\.be|vimeo\.com)/", re.IGNORECASE)
 

@@ -69,4 +69,4 @@ def npz(**arrays):
 )
 def test_another_kind_of_file_is_refused_with_the_cause(content, cause):
     with pytest.raises(GaitluError, match=cause):
-        ViewTagger.from_bytes(content)
+        ViewTagger(content)

@@ -34,9 +34,8 @@ class GOFNSettings(Settings):
     heads: PositiveInt = 4
     feed_forward_width: PositiveInt = 128
     feed_forward_weight: float = 1  # the paper's r
-    bins: tuple[PositiveInt, ...] = Field(
-        default=(1, 2, 4, 8, 16, 32, 64), min_length=1
-    )  # the Inherent Feature Pyramid
+    # the Inherent Feature Pyramid
+    bins: tuple[PositiveInt, ...] = Field(default=(1, 2, 4, 8, 16, 32, 64), min_length=1)
     embedding_width: PositiveInt = 128
 
     @model_validator(mode="after")

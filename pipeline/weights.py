@@ -88,9 +88,9 @@ def obtain(published: Published, models_dir: Path | None) -> Path:
 
 
 def digest(path: Path) -> str:
-    """The SHA-256 of a file, or of a folder's files in the order of their names."""
+    """The SHA-256 of a file, or of the files below a folder in the order of their names."""
     total = hashlib.sha256()
-    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     if sum(file.stat().st_size for file in files) > MAX_WEIGHTS_BYTES:
         raise GaitluError(f"{path} is over the limit of {MAX_WEIGHTS_BYTES >> 20} MB for a model")
     for file in files:

@@ -113,6 +113,11 @@ def test_a_folder_or_its_zip_is_scaled_as_its_deploy_file_says(tmp_path):
         assert found_share(path, red=170) == pytest.approx(1, abs=0.1)
 
 
+def test_a_folder_whose_model_lies_deeper_is_hashed_by_that_model(tmp_path):
+    first = weights.digest(red_finder(tmp_path / "export/model.onnx").parent.parent)
+    assert weights.digest(red_finder(tmp_path / "export/model.onnx", "argmax").parent.parent) != first
+
+
 def test_unknown_model_files_are_not_guessed_at(tmp_path):
     foreign = red_finder(tmp_path / "foreign.onnx", input_name="image")
     with pytest.raises(SettingsError, match=r"segment\.mean"):

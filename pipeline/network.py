@@ -67,6 +67,11 @@ class CpuNetwork:
     """Each calling thread runs a single-threaded copy: small models scale best so, and sums keep one order."""
 
     def __init__(self, graph: Graph, select: Callable[[np.ndarray], np.ndarray] = np.asarray) -> None:
+        import openvino
+
+        # OpenVINO deadlocks when two threads make a process's first call of this together, as `infer` would:
+        # one holds the GIL, and the other the guard of a C++ static.
+        openvino.Type.u8.to_dtype()
         self._graph, self._select = graph, select
         self._local = threading.local()
 

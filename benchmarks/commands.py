@@ -25,9 +25,9 @@ import numpy as np
 import psutil
 from report import write_dataset as write_large_index
 
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.flow import compute_flow, gofi
-from gaitlu.pipeline.store import Store
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.stages.flow import compute_flow, gofi
 from gaitlu.pipeline.view import ViewTagger
 from gaitlu.training.evaluation import Embeddings
 from gaitlu.training.walkers import random_walker, render_silhouettes

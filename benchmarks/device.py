@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from gaitlu.pipeline.config import BuildSettings
-from gaitlu.pipeline.models import Models, prepare_models
+from gaitlu.pipeline.models.bundle import Models, prepare_models
 from gaitlu.pipeline.process import Walk, process_span
-from gaitlu.pipeline.spans import Span
+from gaitlu.pipeline.video.spans import Span
 
 HERE = Path(__file__).resolve().parent
 MIN_AGREEMENT = 0.93

@@ -40,7 +40,7 @@ def write_list(folder: Path, count: int) -> None:
 
 def drive(folder: Path) -> None:
     """One build, in a process that does nothing else."""
-    from gaitlu.building import build
+    from gaitlu.building.build import build
 
     started_s = time.perf_counter()
     result = build(output=folder / "dataset", videos_list=folder / "list.csv", preset="static-camera", quiet=True)

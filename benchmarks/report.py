@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gaitlu.pipeline.flow import compute_flow
-from gaitlu.pipeline.index import index_table, write_index
-from gaitlu.pipeline.manifest import Manifest
-from gaitlu.pipeline.sequence import GaitSequence, SequenceInfo
-from gaitlu.pipeline.shard import ShardWriter
-from gaitlu.pipeline.store import Store
+from gaitlu.pipeline.format.index import index_table, write_index
+from gaitlu.pipeline.format.manifest import Manifest
+from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
+from gaitlu.pipeline.format.shard import ShardWriter
+from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.stages.flow import compute_flow
 from gaitlu.pipeline.view import ViewTagger
 from gaitlu.training.walkers import random_walker, render_silhouettes
 

@@ -16,11 +16,11 @@ import click
 import numpy as np
 import pyarrow as pa
 
-from gaitlu.pipeline.index import index_table, read_index, write_index
-from gaitlu.pipeline.manifest import Manifest
-from gaitlu.pipeline.sequence import GaitSequence, SequenceInfo
-from gaitlu.pipeline.shard import ShardWriter
-from gaitlu.pipeline.store import Store
+from gaitlu.pipeline.format.index import index_table, read_index, write_index
+from gaitlu.pipeline.format.manifest import Manifest
+from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
+from gaitlu.pipeline.format.shard import ShardWriter
+from gaitlu.pipeline.format.store import Store
 
 SEQUENCES_PER_SHARD = 625  # as in GaitLU-1M's average video
 

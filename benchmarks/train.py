@@ -21,24 +21,24 @@ import numpy as np
 import torch
 from train_baseline import plain_loss, plain_steps
 
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.flow import compute_flow
-from gaitlu.pipeline.index import index_table, write_index
-from gaitlu.pipeline.manifest import Manifest
-from gaitlu.pipeline.normalise import crop_width
-from gaitlu.pipeline.sequence import GaitSequence, SequenceInfo
-from gaitlu.pipeline.shard import ShardWriter
-from gaitlu.pipeline.store import Store
-from gaitlu.training.allocator import keep_freed_memory
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import index_table, write_index
+from gaitlu.pipeline.format.manifest import Manifest
+from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
+from gaitlu.pipeline.format.shard import ShardWriter
+from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.stages.flow import compute_flow
+from gaitlu.pipeline.stages.normalise import crop_width
 from gaitlu.training.augment import AugmentSettings, SpatialAugmentation
-from gaitlu.training.distributed import World, pick_device
+from gaitlu.training.data.loader import load_batches, worker_count
+from gaitlu.training.data.pictures import unpack_clips
 from gaitlu.training.embedding import embed
-from gaitlu.training.loader import load_batches, worker_count
 from gaitlu.training.models import GaitSSB, make_encoder
-from gaitlu.training.pictures import unpack_clips
-from gaitlu.training.recipes import RECIPES
-from gaitlu.training.stepper import Stepper
+from gaitlu.training.recipes.catalogue import RECIPES
 from gaitlu.training.task import Recipe
+from gaitlu.training.trainer.allocator import keep_freed_memory
+from gaitlu.training.trainer.processes import World, pick_device
+from gaitlu.training.trainer.step import Stepper
 from gaitlu.training.walkers import random_walker, render_silhouettes
 
 PAPER_FRAMES = 512 * 2 * 16  # in a step

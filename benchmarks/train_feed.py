@@ -15,22 +15,22 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.index import index_table, write_index
-from gaitlu.pipeline.manifest import Manifest
-from gaitlu.pipeline.normalise import crop_width
-from gaitlu.pipeline.sequence import PackedSequence, SequenceInfo, pack_pixels
-from gaitlu.pipeline.shard import ShardWriter, shard_file
-from gaitlu.pipeline.store import Store
-from gaitlu.training.allocator import keep_freed_memory
-from gaitlu.training.distributed import World
-from gaitlu.training.recipes import get_recipe
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import index_table, write_index
+from gaitlu.pipeline.format.manifest import Manifest
+from gaitlu.pipeline.format.sequence import PackedSequence, SequenceInfo, pack_pixels
+from gaitlu.pipeline.format.shard import ShardWriter, shard_file
+from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.stages.normalise import crop_width
+from gaitlu.training.recipes.catalogue import get_recipe
+from gaitlu.training.trainer.allocator import keep_freed_memory
+from gaitlu.training.trainer.processes import World
 from gaitlu.training.walkers import random_walker, render_silhouettes
 
 REAL_BYTES = 256 * 2**20
 OPEN_INDEX = """
 import sys, time, psutil
-from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.format.dataset import Dataset
 start = time.perf_counter()
 dataset = Dataset(sys.argv[1])
 dataset.pixels(len(dataset) - 1)

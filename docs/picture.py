@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 import pyarrow.compute as pc
 
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.normalise import crop_width
-from gaitlu.pipeline.sequence import NARROW_PX
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.sequence import NARROW_PX
+from gaitlu.pipeline.stages.normalise import crop_width
 from gaitlu.report.samples import draw_gofi
 
 SUBJECT, DAY = "01", "day1"

@@ -7,33 +7,33 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gaitlu.building import build
+    from gaitlu.building.build import build
     from gaitlu.export import export_dataset
     from gaitlu.importing.importer import import_dataset
-    from gaitlu.pipeline.dataset import Dataset
     from gaitlu.pipeline.errors import GaitluError
-    from gaitlu.pipeline.flow import gofi
-    from gaitlu.pipeline.sequence import GaitSequence
-    from gaitlu.training.checkpoint import load_encoder
+    from gaitlu.pipeline.format.dataset import Dataset
+    from gaitlu.pipeline.format.sequence import GaitSequence
+    from gaitlu.pipeline.stages.flow import gofi
+    from gaitlu.training.data.torch_dataset import ClipDataset
     from gaitlu.training.embedding import embed
     from gaitlu.training.evaluation import Embeddings, Partition, evaluate, split
     from gaitlu.training.launch import train
-    from gaitlu.training.torch_dataset import ClipDataset
+    from gaitlu.training.trainer.checkpoint import load_encoder
 
 _MODULES = {
-    "ClipDataset": "training.torch_dataset",
-    "Dataset": "pipeline.dataset",
+    "ClipDataset": "training.data.torch_dataset",
+    "Dataset": "pipeline.format.dataset",
     "Embeddings": "training.evaluation",
-    "GaitSequence": "pipeline.sequence",
+    "GaitSequence": "pipeline.format.sequence",
     "GaitluError": "pipeline.errors",
     "Partition": "training.evaluation",
-    "build": "building",
+    "build": "building.build",
     "embed": "training.embedding",
     "evaluate": "training.evaluation",
     "export_dataset": "export",
-    "gofi": "pipeline.flow",
+    "gofi": "pipeline.stages.flow",
     "import_dataset": "importing.importer",
-    "load_encoder": "training.checkpoint",
+    "load_encoder": "training.trainer.checkpoint",
     "split": "training.evaluation",
     "train": "training.launch",
 }

@@ -12,7 +12,7 @@ import click
 import numpy as np
 
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.store import PARTIAL_SUFFIX, atomic_file
+from gaitlu.pipeline.format.store import PARTIAL_SUFFIX, atomic_file
 from gaitlu.training.walkers import Crossing, Walker, random_walker, write_video
 
 MARKER_NAME = ".gaitlu-demo"

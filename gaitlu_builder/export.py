@@ -14,12 +14,14 @@ from tqdm import tqdm
 from gaitlu.importing.layouts import LAYOUTS
 from gaitlu.importing.names import PARTITION_NAME, folder_name
 from gaitlu.importing.pickles import dump_array
-from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.index import LABELS, text_column
-from gaitlu.pipeline.normalise import SIZE_PX, crop_width
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.destination import require_empty
+from gaitlu.pipeline.format.index import LABELS, text_column
+from gaitlu.pipeline.format.sequence import NARROW_PX
+from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.parallel import map_ahead
-from gaitlu.pipeline.sequence import NARROW_PX
+from gaitlu.pipeline.stages.normalise import SIZE_PX, crop_width
 from gaitlu.safeguards.card import CARD_NAME
 from gaitlu.training.evaluation import Partition, Protocol, get_protocol
 from gaitlu.training.evaluation.protocols import PartitionLike
@@ -68,8 +70,7 @@ def _check(dataset: Dataset, root: Path, skeletons: bool) -> None:
         raise GaitluError(f"{dataset.store} holds no sequences.")
     if (seal := dataset.manifest.seal) and seal.expired:
         raise GaitluError(f"{dataset.store} expired on {seal.expires}, so it is not copied out for training elsewhere.")
-    if root.exists() and (not root.is_dir() or any(root.iterdir())):
-        raise GaitluError(f"{root} is not empty. Choose a new or empty folder with -o.")
+    require_empty(Store(root))
     if dataset.store.path and root.resolve().is_relative_to(dataset.store.path):
         raise GaitluError(f"{root} is inside the dataset. Choose a folder outside it with -o.")
     if skeletons and not all(map(dataset.has_skeletons, range(len(dataset)))):

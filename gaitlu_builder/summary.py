@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from gaitlu.pipeline.format.index import LABELS, read_index
+from gaitlu.pipeline.format.manifest import read_manifest
+from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import format_funnel
-from gaitlu.pipeline.index import LABELS, read_index
-from gaitlu.pipeline.manifest import read_manifest
-from gaitlu.pipeline.store import Store
 from gaitlu.wording import counted
 
 

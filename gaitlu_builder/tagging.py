@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from gaitlu.building.lock import dataset_lock
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.index import INDEX_SCHEMA, view_columns, write_index
-from gaitlu.pipeline.manifest import read_manifest
-from gaitlu.pipeline.store import Store
+from gaitlu.ledger.lock import dataset_lock
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import INDEX_SCHEMA, view_columns, write_index
+from gaitlu.pipeline.format.manifest import read_manifest
+from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.view import DEGREES_PER_CLASS, DUMB_VARIANCE, VIEW_CLASSES, ViewTagger, clip_features
-from gaitlu.training.view_clips import label_class
+from gaitlu.training.view.clips import label_class
 
 _BATCH_SEQUENCES = 256
 _TAG_SCHEMA = pa.schema([INDEX_SCHEMA.field(name) for name in view_columns(None)])

@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from gaitlu.pipeline.background import BackgroundSettings
-from gaitlu.pipeline.decode import VideoSettings
-from gaitlu.pipeline.detect import DetectSettings
-from gaitlu.pipeline.filter import FilterSettings
-from gaitlu.pipeline.flow import FlowSettings
-from gaitlu.pipeline.segment import SegmentSettings
 from gaitlu.pipeline.settings import Settings
-from gaitlu.pipeline.track import TrackSettings
+from gaitlu.pipeline.stages.background import BackgroundSettings
+from gaitlu.pipeline.stages.box_rules import FilterSettings
+from gaitlu.pipeline.stages.detect import DetectSettings
+from gaitlu.pipeline.stages.flow import FlowSettings
+from gaitlu.pipeline.stages.segment import SegmentSettings
+from gaitlu.pipeline.stages.track import TrackSettings
+from gaitlu.pipeline.video.decode import VideoSettings
 
 
 class ViewSettings(Settings):

@@ -7,23 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from gaitlu.pipeline.assemble import Sighting, assemble
-from gaitlu.pipeline.background import cut_out, subtract_background
 from gaitlu.pipeline.config import BuildSettings
-from gaitlu.pipeline.continuity import torso_agreement
-from gaitlu.pipeline.decode import VideoReader
-from gaitlu.pipeline.detect import choose_between, choose_frames, detection_step
-from gaitlu.pipeline.filter import keep_usable
-from gaitlu.pipeline.flow import compute_flow
-from gaitlu.pipeline.frame import Frame
+from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo
 from gaitlu.pipeline.funnel import KEPT, Funnel, Tally
-from gaitlu.pipeline.models import Models
+from gaitlu.pipeline.models.bundle import Models
 from gaitlu.pipeline.parallel import batches, map_ahead
-from gaitlu.pipeline.sequence import GaitSequence, PackedSequence, SequenceInfo
-from gaitlu.pipeline.shots import mark_shots
-from gaitlu.pipeline.silhouette import Body, make_body
-from gaitlu.pipeline.spans import OVERLAP_S, Span
-from gaitlu.pipeline.track import track_people
+from gaitlu.pipeline.stages.assemble import Sighting, assemble
+from gaitlu.pipeline.stages.background import cut_out, subtract_background
+from gaitlu.pipeline.stages.box_rules import keep_usable
+from gaitlu.pipeline.stages.detect import choose_between, choose_frames, detection_step
+from gaitlu.pipeline.stages.flow import compute_flow
+from gaitlu.pipeline.stages.mask_rules import Body, make_body
+from gaitlu.pipeline.stages.sequence_rules import torso_agreement
+from gaitlu.pipeline.stages.track import track_people
+from gaitlu.pipeline.video.decode import VideoReader
+from gaitlu.pipeline.video.frame import Frame
+from gaitlu.pipeline.video.shots import mark_shots
+from gaitlu.pipeline.video.spans import OVERLAP_S, Span
 
 _MAX_BATCH_FRAMES = 40  # bounds the pictures held while a batch fills
 

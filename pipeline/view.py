@@ -15,8 +15,8 @@ from typing import Any, Self
 import numpy as np
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.normalise import SIZE_PX, crop_width
-from gaitlu.pipeline.sequence import NARROW_PX
+from gaitlu.pipeline.format.sequence import NARROW_PX
+from gaitlu.pipeline.stages.normalise import SIZE_PX, crop_width
 
 VIEW_CLASSES = 7
 DEGREES_PER_CLASS = 15

@@ -2,6 +2,8 @@ import os
 import shutil
 import tempfile
 
+pytest_plugins = ["build_fixtures"]
+
 
 def pytest_configure(config):
     """Exported models go to a cache of the run's own, which xdist's workers and the commands they start inherit."""

@@ -5,10 +5,10 @@ import cv2
 import numpy as np
 
 from gaitlu.pipeline.config import PRESETS
-from gaitlu.pipeline.models import Models, prepare_models
-from gaitlu.pipeline.picture import Picture
+from gaitlu.pipeline.models.bundle import Models, prepare_models
 from gaitlu.pipeline.process import process_span
-from gaitlu.pipeline.spans import Span
+from gaitlu.pipeline.video.picture import Picture
+from gaitlu.pipeline.video.spans import Span
 from support import SHARED
 
 MODELS = SHARED / "models"

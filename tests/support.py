@@ -11,13 +11,13 @@ import pytest
 from click.testing import CliRunner
 
 from gaitlu.cli import main
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.flow import compute_flow
-from gaitlu.pipeline.index import index_table, write_index
-from gaitlu.pipeline.manifest import Manifest
-from gaitlu.pipeline.sequence import GaitSequence, SequenceInfo
-from gaitlu.pipeline.shard import SHARD_BYTES, ShardWriter
-from gaitlu.pipeline.store import Store
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import index_table, write_index
+from gaitlu.pipeline.format.manifest import Manifest
+from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
+from gaitlu.pipeline.format.shard import SHARD_BYTES, ShardWriter
+from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.stages.flow import compute_flow
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"

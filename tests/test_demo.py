@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gaitlu.demo import run_demo, write_inputs
-from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.view import DUMB_VARIANCE
 from support import invoke
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.training.distributed import World, pick_device
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.training.data.loader import load_batches, worker_count
+from gaitlu.training.data.pictures import check_flow, picture_counts, read_pictures, stack_clips, unpack_clips
 from gaitlu.training.evaluation import Embeddings
-from gaitlu.training.loader import load_batches, worker_count
 from gaitlu.training.models import Encoder
 from gaitlu.training.models.encoder import Pictures
-from gaitlu.training.pictures import check_flow, picture_counts, read_pictures, stack_clips, unpack_clips
 from gaitlu.training.task import Batch
+from gaitlu.training.trainer.processes import World, pick_device
 
 MAX_FRAMES = 720  # as in the benchmarks' published scores
 _FRAMES_AT_ONCE = {"cpu": 128, "cuda": 2048}  # a CPU is fastest while the activations fit its cache

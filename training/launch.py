@@ -14,13 +14,14 @@ from typing import Any
 
 import torch
 
-from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.training.allocator import keep_freed_memory
-from gaitlu.training.distributed import join_world, pick_device
-from gaitlu.training.loop import run_training, stop_requests
-from gaitlu.training.recipes import get_recipe
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.signals import on_parent_exit, stop_requests
+from gaitlu.training.recipes.catalogue import get_recipe
 from gaitlu.training.task import Recipe
+from gaitlu.training.trainer.allocator import keep_freed_memory
+from gaitlu.training.trainer.loop import run_training
+from gaitlu.training.trainer.processes import join_world, pick_device
 
 DatasetLike = Dataset | str | os.PathLike[str]
 
@@ -65,9 +66,9 @@ class _Request:
     steps: int | None
     device: str
 
-    def carry_out(self, meeting_file: Path | None = None) -> None:
+    def carry_out(self, rendezvous_file: Path | None = None) -> None:
         datasets = [source if isinstance(source, Dataset) else Dataset(source) for source in self.data]
-        with join_world(self.device, meeting_file) as world:
+        with join_world(self.device, rendezvous_file) as world:
             run_training(self.recipe, datasets, self.run, world, self.init, self.steps)
 
 
@@ -106,19 +107,13 @@ def _wait(processes: Sequence[multiprocessing.process.BaseProcess], asked_to_sto
     return next((process.exitcode for process in processes if process.exitcode), 0)
 
 
-def _member(rank: int, request: _Request, count: int, threads: int, meeting_file: Path, errors: Any) -> None:
+def _member(rank: int, request: _Request, count: int, threads: int, rendezvous_file: Path, errors: Any) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
     torch.set_num_threads(threads)
     keep_freed_memory()
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
     try:
-        request.carry_out(meeting_file)
+        request.carry_out(rendezvous_file)
     except (GaitluError, OSError) as error:
         errors.put(error)
         sys.exit(1)
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)

@@ -10,7 +10,7 @@ from gaitlu.training.models.parts import PartLinear, PartNorm
 def info_nce(queries: Tensor, keys: Tensor, scale: float = 16, smoothing: float = 0.1) -> Tensor:
     """One direction of GaitSSB's loss: query i must pick key i among all keys, by cosine. Keys get no gradient.
 
-    Across processes, pass both through `gaitlu.training.distributed.gather` first.
+    Across processes, pass both through `gaitlu.training.trainer.processes.gather` first.
     """
     similarities = _unit_parts(queries) @ _unit_parts(keys.detach()).transpose(1, 2)  # [part, query, key]
     targets = torch.arange(len(queries), device=queries.device).repeat(len(similarities))

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.settings import Settings
 from gaitlu.training.augment import AugmentSettings, SpatialAugmentation
-from gaitlu.training.checkpoint import load_encoder, load_weights
-from gaitlu.training.distributed import gather
+from gaitlu.training.data.pictures import unpack_clips
 from gaitlu.training.losses import IdentityLoss, cosine_loss, info_nce, triplet_loss
 from gaitlu.training.models import Encoder
-from gaitlu.training.pictures import unpack_clips
 from gaitlu.training.task import Batch, Task
+from gaitlu.training.trainer.checkpoint import load_encoder, load_weights
+from gaitlu.training.trainer.processes import gather
 
 _FREE_MODEL_SETTINGS = ("recompute_blocks", "zero_shot")  # they leave the weights' meaning alone
 

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import SettingsError
+from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.settings import Settings
-from gaitlu.training.distributed import World
-from gaitlu.training.optimiser import OptimiserSettings
+from gaitlu.training.trainer.optimiser import OptimiserSettings
+from gaitlu.training.trainer.processes import World
 
 Batch = dict[str, Tensor]
 

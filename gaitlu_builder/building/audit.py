@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gaitlu.building.ledger import Ledger
-from gaitlu.pipeline.dataset import Dataset
+from gaitlu.ledger.database import Ledger
 from gaitlu.pipeline.errors import SettingsError
-from gaitlu.pipeline.normalise import SIZE_PX
-from gaitlu.pipeline.store import Store, atomic_file
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.store import Store, atomic_file
+from gaitlu.pipeline.stages.normalise import SIZE_PX
 from gaitlu.sources import Source
 
 

@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from gaitlu.building.actors import Actors
-from gaitlu.building.machines import Machines
-from gaitlu.building.pool import Pool
-from gaitlu.building.scheduler import Scheduler
+from gaitlu.building.schedule import Scheduler
 from gaitlu.building.settings import JobSettings, choose_settings
 from gaitlu.building.stopping import StopRequest
+from gaitlu.cluster.actors import Actors
+from gaitlu.cluster.machines import Machines
+from gaitlu.cluster.pool import Pool
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.models import ModelBundle, prepare_models
+from gaitlu.pipeline.models.bundle import ModelBundle, prepare_models
 from gaitlu.sources import Listing, read_sources
 
 PathLike = str | os.PathLike[str]

@@ -9,7 +9,7 @@ from gaitlu.cli.options import DEFAULT_DATASET, EXIT_SOME_INPUTS_FAILED, config_
 from gaitlu.pipeline.errors import GaitluError
 
 if TYPE_CHECKING:
-    from gaitlu.building import BuildResult
+    from gaitlu.building.build import BuildResult
 
 _FAILURES_REPEATED = 20  # each was named as it happened, perhaps days before
 
@@ -57,7 +57,10 @@ _FAILURES_REPEATED = 20  # each was named as it happened, perhaps days before
     help="Also write the frame and box of every silhouette. This ties them to their source.",
 )
 @click.option(
-    "--estimate", is_flag=True, help="Sample a few videos, project time, disk and sequences, and build nothing."
+    "--estimate",
+    "estimate_only",
+    is_flag=True,
+    help="Sample a few videos, project time, disk and sequences, and build nothing.",
 )
 @config_option
 @set_option
@@ -68,7 +71,7 @@ def command(
     detector: str | None,
     segmenter: str | None,
     audit: Path | None,
-    estimate: bool,
+    estimate_only: bool,
     config: Path | None,
     assignments: tuple[str, ...],
     **options: Any,
@@ -78,19 +81,20 @@ def command(
     The same command again does only what is missing, and retries what failed.
     Exit status 3 means that the dataset was built, but some inputs failed.
     """
-    from gaitlu import building
+    from gaitlu.building.build import build
+    from gaitlu.building.estimate import estimate
     from gaitlu.building.settings import choose_settings
 
     named = {key: name for key, name in (("detect.model", detector), ("segment.model", segmenter)) if name}
     settings = choose_settings(preset, config, assignments, named)
     if named and settings.preset == "static-camera":
         raise click.UsageError("--preset static-camera uses no detector and no segmenter.")
-    if estimate:
-        projection = building.estimate(videos, settings=settings, **options)
+    if estimate_only:
+        projection = estimate(videos, settings=settings, **options)
         click.echo(projection)
         failures = projection.failures
     else:
-        result = building.build(videos, output, settings=settings, audit=audit, **options)
+        result = build(videos, output, settings=settings, audit=audit, **options)
         _report(result)
         failures = result.failures
     if failures:

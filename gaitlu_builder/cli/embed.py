@@ -18,14 +18,14 @@ def command(model: str, data: str, output: Path, device: str) -> None:
     The file holds `embeddings` [sequence, channel, part], `id`, and the labels that the dataset has.
     OpenGait's GaitSSB checkpoints work too.
     """
-    from gaitlu.pipeline.dataset import Dataset
+    from gaitlu.pipeline.format.dataset import Dataset
 
     dataset = Dataset(data)
     output.parent.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
 
-    from gaitlu.training.allocator import keep_freed_memory
-    from gaitlu.training.checkpoint import load_encoder
     from gaitlu.training.embedding import embed
+    from gaitlu.training.trainer.allocator import keep_freed_memory
+    from gaitlu.training.trainer.checkpoint import load_encoder
 
     keep_freed_memory()
     embeddings = embed(load_encoder(model), dataset, device)

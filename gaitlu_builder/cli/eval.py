@@ -127,7 +127,7 @@ def _embed_test_subjects(
     """Their embeddings, and the subjects that the model was trained on."""
     import numpy as np
 
-    from gaitlu.pipeline.dataset import Dataset
+    from gaitlu.pipeline.format.dataset import Dataset
     from gaitlu.training.evaluation import Embeddings, mean_silhouettes
     from gaitlu.training.evaluation.scoring import choose_rows
 
@@ -137,8 +137,8 @@ def _embed_test_subjects(
     if model == _BASELINE and not Path(model).exists():
         return mean_silhouettes(dataset.filter(tested)), ()
 
-    from gaitlu.training.checkpoint import load_encoder
     from gaitlu.training.embedding import embed
+    from gaitlu.training.trainer.checkpoint import load_encoder
 
     encoder = load_encoder(model)
     return embed(encoder, dataset.filter(tested), device), encoder.trained_subjects
@@ -147,6 +147,6 @@ def _embed_test_subjects(
 def _scoring_device(device: str, embeddings: "Embeddings") -> str:
     if device == "cpu" or (device == "auto" and len(embeddings) * embeddings.embeddings.size < _WORTH_A_GPU):
         return "cpu"
-    from gaitlu.training.distributed import pick_device
+    from gaitlu.training.trainer.processes import pick_device
 
     return str(pick_device(device))

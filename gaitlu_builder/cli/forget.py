@@ -16,7 +16,7 @@ def command(dataset: str, sources: tuple[str, ...], ids: tuple[str, ...], unbuil
     if not (sources or ids):
         raise click.UsageError("Name what to forget, with --source or --sequence.")
 
-    from gaitlu.pipeline.store import Store
+    from gaitlu.pipeline.format.store import Store
     from gaitlu.safeguards.forget import forget
     from gaitlu.wording import counted
 

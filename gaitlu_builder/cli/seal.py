@@ -50,9 +50,9 @@ def command(
 
     Afterwards nothing shows which sequences came from one video. This cannot be undone.
     """
-    from gaitlu.pipeline.index import read_index
-    from gaitlu.pipeline.manifest import read_manifest
-    from gaitlu.pipeline.store import Store
+    from gaitlu.pipeline.format.index import read_index
+    from gaitlu.pipeline.format.manifest import read_manifest
+    from gaitlu.pipeline.format.store import Store
     from gaitlu.safeguards.card import CARD_NAME, default_seal
     from gaitlu.safeguards.seal import label_columns, seal_dataset
     from gaitlu.safeguards.verify import seal_is_unfinished

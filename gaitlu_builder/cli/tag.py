@@ -19,7 +19,7 @@ from gaitlu.cli.options import DEFAULT_DATASET, json_option
 @json_option
 def command(location: str, model: Path | None, dry_run: bool, as_json: bool) -> None:
     """Tag a dataset's views again, and compare the tags with its view labels."""
-    from gaitlu.pipeline.dataset import Dataset
+    from gaitlu.pipeline.format.dataset import Dataset
     from gaitlu.pipeline.view import ViewTagger
     from gaitlu.tagging import format_summary, summarise_tags, tag_dataset, tagged_index
 

@@ -51,10 +51,10 @@ def command(
     With no RECIPE, this pre-trains GaitSSB: as in the paper on a GPU, and a small one on a CPU.
     Ctrl-C saves and stops. The same command again resumes.
     """
-    from gaitlu.training.allocator import keep_freed_memory
-    from gaitlu.training.distributed import pick_device
     from gaitlu.training.launch import train
-    from gaitlu.training.recipes import CPU_DEFAULT, GPU_DEFAULT, RECIPES, get_recipe
+    from gaitlu.training.recipes.catalogue import CPU_DEFAULT, GPU_DEFAULT, RECIPES, get_recipe
+    from gaitlu.training.trainer.allocator import keep_freed_memory
+    from gaitlu.training.trainer.processes import pick_device
 
     if list_recipes:
         width = max(map(len, RECIPES))

@@ -13,7 +13,7 @@ def command(dataset: str, repair: bool) -> None:
     what is damaged.
     """
     from gaitlu.pipeline.errors import GaitluError
-    from gaitlu.pipeline.store import Store
+    from gaitlu.pipeline.format.store import Store
     from gaitlu.safeguards.verify import repair_dataset, verify_dataset
     from gaitlu.wording import counted
 

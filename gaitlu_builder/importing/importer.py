@@ -17,16 +17,17 @@ from gaitlu.environment import temporary_environment
 from gaitlu.importing import worker
 from gaitlu.importing.finding import Found, find_sequences
 from gaitlu.importing.layouts import LAYOUTS
-from gaitlu.importing.reading import Batch, SequenceReader
+from gaitlu.importing.reading import ReadResult, SequenceReader
 from gaitlu.importing.tree import Problem, Tree
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.flow import FlowSource
+from gaitlu.pipeline.format.destination import require_empty
+from gaitlu.pipeline.format.index import INDEX_NAME, index_table, write_index
+from gaitlu.pipeline.format.manifest import MANIFEST_NAME, Manifest
+from gaitlu.pipeline.format.shard import SHARD_NAME, ShardWriter, shard_file
+from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import KEPT, Funnel
-from gaitlu.pipeline.index import INDEX_NAME, index_table, write_index
-from gaitlu.pipeline.manifest import MANIFEST_NAME, Manifest
 from gaitlu.pipeline.parallel import map_ahead, usable_cores
-from gaitlu.pipeline.shard import SHARD_NAME, ShardWriter, shard_file
-from gaitlu.pipeline.store import PARTIAL_SUFFIX, Store
+from gaitlu.pipeline.stages.flow import FlowSource
 from gaitlu.pipeline.view import ViewTagger
 
 _BATCH_SEQUENCES = 8
@@ -62,9 +63,9 @@ def import_dataset(
     if layout not in LAYOUTS:
         raise SettingsError(f"Unknown layout {layout!r}. Known: {', '.join(LAYOUTS)}")
     chosen, root, store = LAYOUTS[layout], Path(source).expanduser().absolute(), Store(output)
-    leftovers = _leftovers(store)
+    orphans = _interrupted_import(store)
     tagger = ViewTagger.load(None if view_model is None else Path(view_model))
-    total, writer, tables = Batch(), ShardWriter(store), []
+    total, writer, tables = ReadResult(), ShardWriter(store), []
     with tempfile.NamedTemporaryFile(prefix="gaitlu-import-") as spool:
         with tqdm(desc="Listing", unit=" files", delay=1, leave=False, disable=not progress) as bar:
             tree = Tree(spool, lambda name: any(rule.takes(name) for rule in chosen.rules), bar.update)
@@ -85,7 +86,7 @@ def import_dataset(
         causes = "".join(f"\n  {path}: {cause}" for path, cause in total.problems[:10])
         raise GaitluError(f"None of the {len(found):,} sequences in {root} could be read.{causes}")
     write_index(store, index)
-    for name in leftovers - {INDEX_NAME, *map(shard_file, index["shard"].unique().to_pylist())}:
+    for name in orphans - {INDEX_NAME, *map(shard_file, index["shard"].unique().to_pylist())}:
         store.delete(name)
     funnel = {unit: dict(counts) for unit, counts in total.funnel.items()}
     flow_source: FlowSource | None = "mask" if flow else None
@@ -95,22 +96,14 @@ def import_dataset(
     return ImportResult(store.location, index.num_rows, frames, funnel, total.problems, ignored, tree.unopened)
 
 
-def _leftovers(store: Store) -> set[str]:
+def _interrupted_import(store: Store) -> set[str]:
     """What an interrupted import left. The manifest is written last, so nothing else can be lost."""
-    if store.path and store.path.is_file():
-        raise GaitluError(f"{store} is a file. A dataset is a folder.")
     if store.exists(MANIFEST_NAME):
         raise GaitluError(f"{store} is already a dataset. Choose another with -o, or remove it first.")
-    names = set()
-    for name in store.names():
-        is_shard = re.fullmatch(shard_file(SHARD_NAME.pattern), name)
-        if not (is_shard or name == INDEX_NAME or name.endswith(PARTIAL_SUFFIX) or name == ".DS_Store"):
-            raise GaitluError(f"{store} holds other files, such as {name}. Choose a new or empty folder with -o.")
-        names.add(name)
-    return names
+    return require_empty(store, lambda name: name == INDEX_NAME or re.fullmatch(shard_file(SHARD_NAME.pattern), name))
 
 
-def _read_all(reader: SequenceReader, found: list[Found], workers: int) -> Iterator[Batch]:
+def _read_all(reader: SequenceReader, found: list[Found], workers: int) -> Iterator[ReadResult]:
     """In order, and with only a few batches in memory however slow the output is."""
     batches = [found[start : start + _BATCH_SEQUENCES] for start in range(0, len(found), _BATCH_SEQUENCES)]
     if workers == 1 or len(found) < _FEWEST_FOR_WORKERS:

@@ -13,10 +13,10 @@ from gaitlu.importing.layouts import Layout
 from gaitlu.importing.names import label_of
 from gaitlu.importing.pickles import load_array
 from gaitlu.importing.tree import Problem
-from gaitlu.pipeline.flow import compute_flow
+from gaitlu.pipeline.format.sequence import NARROW_PX, GaitSequence, PackedSequence, SequenceInfo
 from gaitlu.pipeline.funnel import KEPT
-from gaitlu.pipeline.normalise import SIZE_PX, normalise, pad_width
-from gaitlu.pipeline.sequence import NARROW_PX, GaitSequence, PackedSequence, SequenceInfo
+from gaitlu.pipeline.stages.flow import compute_flow
+from gaitlu.pipeline.stages.normalise import SIZE_PX, normalise, pad_width
 from gaitlu.pipeline.view import ViewTagger
 
 BLANK, UNREADABLE, EMPTY = "blank", "unreadable", "no usable frame"
@@ -25,7 +25,7 @@ _MIN_PICKLED_SIDE_PX = 32  # below this it is some other modality, such as joint
 
 
 @dataclass
-class Batch:
+class ReadResult:
     sequences: list[PackedSequence] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     funnel: dict[str, Counter[str]] = field(default_factory=lambda: {"frames": Counter(), "sequences": Counter()})
@@ -37,8 +37,8 @@ class SequenceReader:
         self._tagger = tagger
         self._flow = flow
 
-    def read(self, sequences: list[Found]) -> Batch:
-        batch = Batch()
+    def read(self, sequences: list[Found]) -> ReadResult:
+        batch = ReadResult()
         for found in sequences:
             reported = len(batch.problems)
             files = _files(found, batch)
@@ -75,7 +75,7 @@ class SequenceReader:
 _Copies = list[tuple[str, bytes]]  # the path and the content of each distinct file of one name
 
 
-def _files(found: Found, batch: Batch) -> dict[str, _Copies]:
+def _files(found: Found, batch: ReadResult) -> dict[str, _Copies]:
     """By name, in the order of time. A name has several copies only where merged folders disagree."""
     files: dict[str, _Copies] = defaultdict(list)
     for folder in found.folders:
@@ -92,7 +92,7 @@ def _padded(number: re.Match[str]) -> str:
     return number[0].zfill(20)
 
 
-def _frames(found: Found, files: dict[str, _Copies], batch: Batch) -> list[np.ndarray | None]:
+def _frames(found: Found, files: dict[str, _Copies], batch: ReadResult) -> list[np.ndarray | None]:
     """A silhouette for each image file, or None where it is dropped."""
     frames = []
     for copies in files.values():
@@ -108,7 +108,7 @@ def _frames(found: Found, files: dict[str, _Copies], batch: Batch) -> list[np.nd
     return frames
 
 
-def _silhouette(image: np.ndarray, raw: bool, batch: Batch) -> np.ndarray | None:
+def _silhouette(image: np.ndarray, raw: bool, batch: ReadResult) -> np.ndarray | None:
     if not raw and image.shape in _NORMALISED_SHAPES:
         return pad_width(image)
     normalised = normalise(image)
@@ -116,7 +116,7 @@ def _silhouette(image: np.ndarray, raw: bool, batch: Batch) -> np.ndarray | None
     return None if normalised is None else normalised[0]
 
 
-def _pickled_frames(found: Found, files: dict[str, _Copies], batch: Batch) -> list[np.ndarray | None]:
+def _pickled_frames(found: Found, files: dict[str, _Copies], batch: ReadResult) -> list[np.ndarray | None]:
     """OpenGait keeps each modality in a file of its own. Where there are several, their names tell them apart."""
     for telling in "aligned-sil", "sil", "":
         if named := [copy for name, copies in files.items() if telling in name.lower() for copy in copies]:

@@ -1,14 +1,13 @@
 """What an import's worker process runs."""
 
-import multiprocessing
 import os
 import signal
-import threading
 
 import cv2
 
 from gaitlu.importing.finding import Found
-from gaitlu.importing.reading import Batch, SequenceReader
+from gaitlu.importing.reading import ReadResult, SequenceReader
+from gaitlu.pipeline.signals import on_parent_exit
 
 _reader: SequenceReader
 
@@ -18,15 +17,8 @@ def start(reader: SequenceReader) -> None:
     _reader = reader
     cv2.setNumThreads(1)  # there is a process for each core already
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    on_parent_exit(lambda: os._exit(1))
 
 
-def read(sequences: list[Found]) -> Batch:
+def read(sequences: list[Found]) -> ReadResult:
     return _reader.read(sequences)
-
-
-def _exit_with_parent() -> None:
-    """A pool's workers would otherwise wait for ever once the parent is killed."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

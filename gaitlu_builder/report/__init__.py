@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.manifest import MANIFEST_NAME
-from gaitlu.pipeline.store import Store, atomic_file
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.manifest import MANIFEST_NAME
+from gaitlu.pipeline.format.store import Store, atomic_file
 from gaitlu.report.dataset import dataset_page
 from gaitlu.report.page import is_report
 from gaitlu.report.run import is_run, run_page

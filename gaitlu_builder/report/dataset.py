@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import LABELS
+from gaitlu.pipeline.format.shard import SHARD_FOLDER
 from gaitlu.pipeline.funnel import stages
-from gaitlu.pipeline.index import LABELS
-from gaitlu.pipeline.shard import SHARD_FOLDER
 from gaitlu.pipeline.view import CLIP_FRAMES, DEGREES_PER_CLASS, DUMB_VARIANCE, VIEW_CLASSES
 from gaitlu.report.charts import Bar, Histogram, binned, round_step
 from gaitlu.report.page import compact, percent, render, settings_by_section
@@ -20,7 +20,7 @@ LISTED_LABELS = 14
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelSummary:
     name: str
     distinct: int
     missing: int
@@ -116,8 +116,8 @@ def _qualities(qualities: np.ndarray) -> Histogram:
     return Histogram("Quality", "score, up to 1", bars, note, edge_labels=True)
 
 
-def _labels(dataset: Dataset, column: str) -> Labels:
+def _labels(dataset: Dataset, column: str) -> LabelSummary:
     counts = pc.value_counts(dataset.index[column].drop_null())
     top = counts.take(np.argsort(-counts.field("counts").to_numpy(), kind="stable")[:LISTED_LABELS])
     commonest = sorted((each["values"], each["counts"]) for each in top.to_pylist())
-    return Labels(column, len(counts), dataset.index[column].null_count, commonest)
+    return LabelSummary(column, len(counts), dataset.index[column].null_count, commonest)

@@ -12,7 +12,7 @@ from gaitlu.pipeline.errors import GaitluError
 from gaitlu.report.charts import Curve, curve
 from gaitlu.report.page import render, settings_by_section
 from gaitlu.training.evaluation.result import RESULT_VERSION
-from gaitlu.training.runlog import LOG_NAME, RECIPE_NAME
+from gaitlu.training.trainer.logs import LOG_NAME, RECIPE_NAME
 
 _TITLES = {"rate": "learning rate", "steps_per_s": "steps per second"}
 _HOUSEKEEPING = ("gradient_norm", "rate", "steps_per_s")

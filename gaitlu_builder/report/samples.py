@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 import pyarrow.compute as pc
 
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.flow import gofi
-from gaitlu.pipeline.normalise import SIZE_PX
-from gaitlu.pipeline.sequence import SequenceInfo
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.sequence import SequenceInfo
+from gaitlu.pipeline.stages.flow import gofi
+from gaitlu.pipeline.stages.normalise import SIZE_PX
 
 SHOWN_FRAMES = 48
 USUAL_FPS = 25  # for imports, which record none
@@ -36,13 +36,13 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Gallery:
+class SampleGrid:
     title: str
     note: str
     samples: list[Sample]
 
 
-def galleries(dataset: Dataset, count: int, seed: int) -> list[Gallery]:
+def galleries(dataset: Dataset, count: int, seed: int) -> list[SampleGrid]:
     if not count or not len(dataset):
         return []
     rng = np.random.default_rng(seed)
@@ -61,8 +61,8 @@ def galleries(dataset: Dataset, count: int, seed: int) -> list[Gallery]:
         worst = dataset.take(np.argsort(quality, kind="stable")[:count])
         title, note = "Lowest in quality", "If these are good enough, so is the rest."
     return [
-        Gallery("Random samples", f"What a model will mostly see.{scope}", _samples(pool, count)),
-        Gallery(title, note + scope, _samples(worst, count)),
+        SampleGrid("Random samples", f"What a model will mostly see.{scope}", _samples(pool, count)),
+        SampleGrid(title, note + scope, _samples(worst, count)),
     ]
 
 

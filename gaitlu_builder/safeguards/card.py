@@ -2,7 +2,7 @@
 
 import datetime
 
-from gaitlu.pipeline.manifest import Manifest, Seal
+from gaitlu.pipeline.format.manifest import Manifest, Seal
 
 CARD_NAME = "DATASET_CARD.md"
 DEFAULT_PURPOSE = "Non-commercial research on gait recognition."

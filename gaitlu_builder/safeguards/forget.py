@@ -7,15 +7,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaitlu.building.ledger import Ledger, open_ledger
-from gaitlu.building.leftovers import find_leftovers
-from gaitlu.building.lock import dataset_lock
+from gaitlu.ledger.checks import ShardError, read_contents
+from gaitlu.ledger.database import Ledger, open_ledger
+from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.orphans import find_orphans
+from gaitlu.ledger.removal import remove_sequences
 from gaitlu.pipeline.errors import GaitluError, VideoError
-from gaitlu.pipeline.index import read_index
-from gaitlu.pipeline.manifest import read_manifest
-from gaitlu.pipeline.store import Store
-from gaitlu.safeguards.checks import ShardError, read_contents
-from gaitlu.safeguards.removal import remove_sequences
+from gaitlu.pipeline.format.index import read_index
+from gaitlu.pipeline.format.manifest import read_manifest
+from gaitlu.pipeline.format.store import Store
 from gaitlu.safeguards.verify import can_rebuild
 from gaitlu.sources import FetchSettings, Source, fingerprint, read_sources
 from gaitlu.sources.expansion import blank_entries, folder_videos, kept_videos
@@ -51,7 +51,7 @@ def forget(store: Store, sources: Collection[str] = (), ids: Collection[str] = (
 def _require_ids(store: Store, ids: set[str]) -> None:
     index = read_index(store)
     unknown = ids - set(index["id"].filter(pc.is_in(index["id"], pa.array(ids, pa.string()))).to_pylist())
-    for name in find_leftovers(store, index) if unknown else ():
+    for name in find_orphans(store, index) if unknown else ():
         with suppress(ShardError):
             if unknown.intersection(read_contents(store, Path(name).stem)[0]):
                 return  # this same forget was killed while it deleted the old shards

@@ -17,20 +17,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tqdm import tqdm
 
-from gaitlu.building.ledger import Ledger, open_ledger
-from gaitlu.building.leftovers import remove_leftovers
-from gaitlu.building.lock import LOCK_NAME, DatasetLock, dataset_lock, ledger_store
-from gaitlu.pipeline.dataset import Dataset
+from gaitlu.ledger.checks import check_index, check_shards
+from gaitlu.ledger.database import Ledger, open_ledger
+from gaitlu.ledger.lock import LOCK_NAME, DatasetLock, dataset_lock, ledger_store
+from gaitlu.ledger.orphans import remove_orphans
+from gaitlu.ledger.removal import remove_sequences
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.index import LABELS, index_table, read_index, write_index
-from gaitlu.pipeline.manifest import Manifest, Seal, read_manifest
-from gaitlu.pipeline.sequence import SequenceInfo, new_id
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import LABELS, index_table, read_index, write_index
+from gaitlu.pipeline.format.manifest import Manifest, Seal, read_manifest
+from gaitlu.pipeline.format.sequence import SequenceInfo, new_id
+from gaitlu.pipeline.format.shard import SHARD_FOLDER, ShardWriter
+from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.settings import without_folders
-from gaitlu.pipeline.shard import SHARD_FOLDER, ShardWriter
-from gaitlu.pipeline.store import Store
 from gaitlu.safeguards.card import CARD_NAME, render_card
-from gaitlu.safeguards.checks import check_index, check_shards
-from gaitlu.safeguards.removal import remove_sequences
 from gaitlu.safeguards.verify import foreign_files, ledger_remains, seal_is_unfinished
 from gaitlu.wording import counted
 
@@ -80,13 +80,13 @@ def _seal(
     try:
         index = _repack(Dataset(store.location), labels, shard_bytes)
     except OSError:
-        remove_leftovers(store, read_index(store))  # give a full disk its room back
+        remove_orphans(store, read_index(store))  # give a full disk its room back
         raise
     manifest = _public_manifest(manifest, seal)
     lock.confirm()
     manifest.write(store)
     write_index(store, index)
-    remove_leftovers(store, index)
+    remove_orphans(store, index)
     store.write(CARD_NAME, render_card(manifest, seal, label_columns(index)).encode())
 
 

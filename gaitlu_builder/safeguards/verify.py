@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaitlu.building.ledger import has_ledger, open_ledger
-from gaitlu.building.leftovers import find_leftovers
-from gaitlu.building.lock import dataset_lock
+from gaitlu.ledger.checks import Damage, check_index, check_shards
+from gaitlu.ledger.database import has_ledger, open_ledger
+from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.orphans import find_orphans
+from gaitlu.ledger.repair import note_damage, repair, settle
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.index import INDEX_NAME, index_table
-from gaitlu.pipeline.manifest import MANIFEST_NAME, Manifest, read_manifest
-from gaitlu.pipeline.shard import shard_file
-from gaitlu.pipeline.store import Store
+from gaitlu.pipeline.format.index import INDEX_NAME, index_table
+from gaitlu.pipeline.format.manifest import MANIFEST_NAME, Manifest, read_manifest
+from gaitlu.pipeline.format.shard import shard_file
+from gaitlu.pipeline.format.store import Store
 from gaitlu.safeguards.card import CARD_NAME
-from gaitlu.safeguards.checks import Damage, check_index, check_shards
-from gaitlu.safeguards.repair import note_damage, repair, settle
 from gaitlu.wording import counted
 
 
@@ -45,10 +45,10 @@ def verify_dataset(store: Store) -> Verdict:
     is_damaged = bool(verdict.problems)
     verdict.problems += [f"{name!r} is an unexpected file" for name in foreign_files(store, manifest, index)]
 
-    if index_is_sound and (leftovers := find_leftovers(store, index)):
+    if index_is_sound and (orphans := find_orphans(store, index)):
         # Harmless in a dataset at work, but not in one that is shared.
         (verdict.problems if manifest.seal else verdict.notes).append(
-            f"{counted(len(leftovers), 'file')} outside the index, such as {leftovers[0]}: a command is running "
+            f"{counted(len(orphans), 'file')} outside the index, such as {orphans[0]}: a command is running "
             "or was interrupted. Run it again, or use --repair."
         )
     if seal_is_unfinished(store, manifest):
@@ -74,7 +74,7 @@ def repair_dataset(store: Store, verdict: Verdict) -> list[str]:
 
 
 def foreign_files(store: Store, manifest: Manifest, index: pa.Table) -> list[str]:
-    expected = {MANIFEST_NAME, INDEX_NAME, *find_leftovers(store, index), *([CARD_NAME] if manifest.seal else [])}
+    expected = {MANIFEST_NAME, INDEX_NAME, *find_orphans(store, index), *([CARD_NAME] if manifest.seal else [])}
     expected.update(map(shard_file, pc.unique(index["shard"]).to_pylist()))
     return sorted(store.sizes().keys() - expected)
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import requests
 import urllib3
 
-from gaitlu.pipeline.decode import HTML_MARKS
 from gaitlu.pipeline.errors import VideoError
+from gaitlu.pipeline.video.decode import HTML_MARKS
 from gaitlu.sources.links import redact
 from gaitlu.sources.transfer import (
     CHUNK_BYTES,
+    ByteCounter,
     FetchSettings,
     Meter,
-    PassingError,
-    Progress,
+    TransientError,
     network_error,
     status_error,
 )
@@ -27,7 +27,7 @@ class WebPageError(VideoError):
 class DirectDownload:
     """Each attempt goes on from where the last one stopped, if the server can vouch that the file is the same."""
 
-    def __init__(self, link: str, target: Path, settings: FetchSettings, progress: Progress) -> None:
+    def __init__(self, link: str, target: Path, settings: FetchSettings, progress: ByteCounter) -> None:
         self._link = link
         self._target = target
         self._settings = settings
@@ -62,7 +62,7 @@ class DirectDownload:
             raise status_error(reply.status_code, reply.headers)
         elif not reply.headers.get("Content-Range", "").startswith(f"bytes {held}-"):
             self._version = None
-            raise PassingError("the server sent another part of the file than the one asked for")
+            raise TransientError("the server sent another part of the file than the one asked for")
         if not held:
             tag = reply.headers.get("ETag", "W/")  # a weak tag cannot vouch for a range
             self._version = reply.headers.get("Last-Modified") if tag.startswith("W/") else tag

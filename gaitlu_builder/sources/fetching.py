@@ -8,10 +8,10 @@ from gaitlu.pipeline.errors import VideoError
 from gaitlu.sources import sites, storage
 from gaitlu.sources.extractors import site_extractor
 from gaitlu.sources.source import Source
-from gaitlu.sources.transfer import FetchSettings, Progress, with_retries
+from gaitlu.sources.transfer import ByteCounter, FetchSettings, with_retries
 
 
-def fetch(source: Source, folder: Path, settings: FetchSettings, progress: Progress | None = None) -> Path:
+def fetch(source: Source, folder: Path, settings: FetchSettings, progress: ByteCounter | None = None) -> Path:
     """The video's path: the user's own file, or a download inside `folder`, which the caller removes.
 
     VideoError gives the cause without any credential. OSError is a fault of this machine, such as a full disk.
@@ -29,7 +29,7 @@ def fingerprint(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _download(source: Source, folder: Path, settings: FetchSettings, progress: Progress) -> Path:
+def _download(source: Source, folder: Path, settings: FetchSettings, progress: ByteCounter) -> Path:
     from gaitlu.sources.direct import DirectDownload, WebPageError  # requests is slow to import
 
     info = None

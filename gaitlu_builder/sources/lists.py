@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gaitlu.pipeline.errors import SettingsError
-from gaitlu.pipeline.index import LABELS
+from gaitlu.pipeline.format.index import LABELS
 from gaitlu.sources.links import VIDEO_SUFFIXES, is_link
 from gaitlu.sources.source import Listing, Source, find_path, parse_source
 

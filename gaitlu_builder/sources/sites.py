@@ -17,10 +17,10 @@ from gaitlu.sources.links import Link, is_link, redact
 from gaitlu.sources.source import Source, make_key, parse_source
 from gaitlu.sources.transfer import (
     FIRST_PAUSE_S,
+    ByteCounter,
     FetchSettings,
     Meter,
-    PassingError,
-    Progress,
+    TransientError,
     causes,
     network_error,
     stall_error,
@@ -60,7 +60,7 @@ def find_entry(source: Source, settings: FetchSettings) -> tuple[Source, Info]:
 
 
 def download_video(
-    source: Source, folder: Path, settings: FetchSettings, progress: Progress, info: Info | None = None
+    source: Source, folder: Path, settings: FetchSettings, progress: ByteCounter, info: Info | None = None
 ) -> Path:
     meter = Meter(settings, progress)
 
@@ -145,7 +145,7 @@ def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterato
                 raise
 
     def pause_before_segment(n: int) -> float:
-        if refusal and not (isinstance(refusal, PassingError) and refusal.retry_after_s is None):
+        if refusal and not (isinstance(refusal, TransientError) and refusal.retry_after_s is None):
             raise refusal
         return min(FIRST_PAUSE_S * 2.0**n, settings.max_wait_s)
 
@@ -198,4 +198,6 @@ def _explain(error: Exception, refusal: VideoError | None, source: Source, setti
         return VideoError("the file is empty")
     if "Got error" not in message:  # how its downloaders begin a network fault
         return VideoError(message)
-    return stall_error(settings) if "timed out" in message else PassingError(message.replace("Got error", "cut short"))
+    return (
+        stall_error(settings) if "timed out" in message else TransientError(message.replace("Got error", "cut short"))
+    )

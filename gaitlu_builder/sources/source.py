@@ -11,7 +11,7 @@ from typing import Literal
 from urllib.request import url2pathname
 
 from gaitlu.pipeline.errors import SettingsError
-from gaitlu.pipeline.index import LABELS
+from gaitlu.pipeline.format.index import LABELS
 from gaitlu.sources import extractors
 from gaitlu.sources.links import HIDDEN, Link, is_link, redact_mistyped
 

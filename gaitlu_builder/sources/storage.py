@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gaitlu.pipeline.errors import GaitluError, VideoError
-from gaitlu.pipeline.store import remote_filesystem
+from gaitlu.pipeline.format.store import remote_filesystem
 from gaitlu.sources.links import redact
-from gaitlu.sources.transfer import CHUNK_BYTES, FetchSettings, Meter, Progress, network_error
+from gaitlu.sources.transfer import CHUNK_BYTES, ByteCounter, FetchSettings, Meter, network_error
 
 _READ_BYTES = 16 * CHUNK_BYTES  # each read is a request
 
@@ -21,7 +21,7 @@ def list_objects(location: str, settings: FetchSettings) -> list[str] | None:
         return [name.removeprefix(path.rstrip("/")).lstrip("/") for name in filesystem.find(path)]
 
 
-def download_object(location: str, target: Path, settings: FetchSettings, progress: Progress) -> Path:
+def download_object(location: str, target: Path, settings: FetchSettings, progress: ByteCounter) -> Path:
     meter = Meter(settings, progress)
     with _storage_faults(location, settings):
         filesystem, path = remote_filesystem(location)

@@ -20,7 +20,7 @@ MIN_BYTES_PER_S = 1000  # slower than this is a stall that happens to drip
 _PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 
 Result = TypeVar("Result")
-Progress = Callable[[int], None]
+ByteCounter = Callable[[int], None]
 
 
 class FetchSettings(Settings):
@@ -33,7 +33,7 @@ class FetchSettings(Settings):
     max_playlist_videos: int = Field(default=2000, ge=1)
 
 
-class PassingError(VideoError):
+class TransientError(VideoError):
     """A fault that another attempt may not meet."""
 
     def __init__(self, cause: str, retry_after_s: float | None = None) -> None:
@@ -45,7 +45,7 @@ class PassingError(VideoError):
 _quiet_until: dict[str | None, float] = {}
 
 
-def with_retries(attempt: Callable[[], Result], host: str | None, settings: FetchSettings, tick: Progress) -> Result:
+def with_retries(attempt: Callable[[], Result], host: str | None, settings: FetchSettings, tick: ByteCounter) -> Result:
     """`tick(0)` is called while waiting, so that the caller can cancel by raising."""
     tries, resume_at = 0, 0.0
     while True:
@@ -55,7 +55,7 @@ def with_retries(attempt: Callable[[], Result], host: str | None, settings: Fetc
         tries += 1
         try:
             return attempt()
-        except PassingError as error:
+        except TransientError as error:
             if error.retry_after_s is not None:
                 if error.retry_after_s > settings.max_wait_s:
                     raise VideoError(f"{error}, which is over fetch.max_wait_s; run again later") from None
@@ -68,7 +68,7 @@ def with_retries(attempt: Callable[[], Result], host: str | None, settings: Fetc
 class Meter:
     """Watches one attempt's bytes: reports them, and stops a download that is too large or has stalled."""
 
-    def __init__(self, settings: FetchSettings, progress: Progress, start: int = 0) -> None:
+    def __init__(self, settings: FetchSettings, progress: ByteCounter, start: int = 0) -> None:
         self._settings = settings
         self._progress = progress
         self.bytes = self._window_bytes = start
@@ -87,7 +87,7 @@ class Meter:
         elapsed_s = time.monotonic() - self._window_start
         if elapsed_s >= self._settings.timeout_s:
             if self.bytes - self._window_bytes < MIN_BYTES_PER_S * elapsed_s:
-                raise PassingError(f"the reply stalled: under {MIN_BYTES_PER_S} bytes a second for {elapsed_s:.0f} s")
+                raise TransientError(f"the reply stalled: under {MIN_BYTES_PER_S} bytes a second for {elapsed_s:.0f} s")
             self._window_bytes, self._window_start = self.bytes, time.monotonic()
 
 
@@ -96,11 +96,11 @@ def status_error(status: int, headers: Mapping[str, str]) -> VideoError:
     if status not in _PASSING_STATUSES:
         return VideoError(cause)
     wait_s = _retry_after_s(headers.get("Retry-After") or "")
-    return PassingError(cause if wait_s is None else f"{cause}: the server asks for a wait of {wait_s:.0f} s", wait_s)
+    return TransientError(cause if wait_s is None else f"{cause}: the server asks for a wait of {wait_s:.0f} s", wait_s)
 
 
 def stall_error(settings: FetchSettings) -> VideoError:
-    return PassingError(f"the reply stalled: timed out after {settings.timeout_s:g} s without data")
+    return TransientError(f"the reply stalled: timed out after {settings.timeout_s:g} s without data")
 
 
 def network_error(error: BaseException, settings: FetchSettings) -> VideoError | None:
@@ -111,11 +111,11 @@ def network_error(error: BaseException, settings: FetchSettings) -> VideoError |
         if isinstance(cause, ssl.SSLCertVerificationError):
             return VideoError(f"the server's TLS certificate is not trusted: {cause.verify_message}")
         if isinstance(cause, socket.gaierror):
-            return PassingError(f"cannot look up the host: {cause.strerror}")
+            return TransientError(f"cannot look up the host: {cause.strerror}")
         if isinstance(cause, http.client.IncompleteRead | ConnectionResetError | ssl.SSLEOFError):
-            return PassingError("the server closed the connection before the end of its reply")
+            return TransientError("the server closed the connection before the end of its reply")
         if isinstance(cause, OSError) and cause.errno in (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH):
-            return PassingError(f"cannot connect: {cause.strerror}")
+            return TransientError(f"cannot connect: {cause.strerror}")
     return None
 
 

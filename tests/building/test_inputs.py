@@ -10,10 +10,10 @@ import av
 import numpy as np
 import pytest
 
-from gaitlu.building import prober
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.decode import VideoSettings, probe
 from gaitlu.pipeline.errors import VideoError
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.video import prober
+from gaitlu.pipeline.video.decode import VideoSettings, probe
 from gaitlu.training.walkers import Crossing, random_walker, write_video
 from support import invoke
 

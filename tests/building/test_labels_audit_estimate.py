@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gaitlu.building import estimate
-from gaitlu.building.estimating import Amounts, project
-from gaitlu.pipeline.dataset import Dataset
+from gaitlu.building.estimate import Amounts, estimate, project
 from gaitlu.pipeline.errors import VideoError
+from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.training.walkers import write_walkers_video
 
 

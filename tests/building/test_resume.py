@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 import gaitlu
-from gaitlu.building.ledger import Ledger, open_ledger
-from gaitlu.building.leftovers import find_leftovers
-from gaitlu.building.recorder import describe_build, differences
-from gaitlu.building.worker import WorkerFault, WorkerGone
+from gaitlu.building.writer import describe_build, differences
+from gaitlu.cluster.worker import WorkerFault, WorkerGone
+from gaitlu.ledger.database import Ledger, open_ledger
+from gaitlu.ledger.orphans import find_orphans
 from gaitlu.pipeline.config import PRESETS
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.store import Store
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.store import Store
 from support import invoke, make_sequence, stick_walker, write_dataset
 
 
@@ -162,7 +162,7 @@ def test_a_full_disk_is_named_and_the_dataset_resumes(build, videos, contents, e
     assert "The disk is full" in result.stderr
     assert build(videos.one, videos.other).exit_code == 0
     assert contents("dataset") == expected(videos.one, videos.other)
-    assert find_leftovers(Store("dataset"), Dataset("dataset").index) == []
+    assert find_orphans(Store("dataset"), Dataset("dataset").index) == []
 
 
 def test_a_full_ledger_disk_resumes_too(build, videos, contents, expected, monkeypatch):

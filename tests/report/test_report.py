@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gaitlu.pipeline.manifest import Seal
+from gaitlu.pipeline.format.manifest import Seal
 from gaitlu.report.charts import MAX_POINTS, curve
 from gaitlu.report.dataset import histograms
 from gaitlu.report.page import percent

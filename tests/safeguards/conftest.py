@@ -12,15 +12,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gaitlu.building import lock
-from gaitlu.building.ledger import SpanRecord, open_ledger
-from gaitlu.building.trail import Trail
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.index import index_table, write_index
-from gaitlu.pipeline.manifest import Manifest
-from gaitlu.pipeline.sequence import GaitSequence, SequenceInfo
-from gaitlu.pipeline.shard import ShardWriter
-from gaitlu.pipeline.store import Store
+from gaitlu.ledger import lock
+from gaitlu.ledger.database import SpanRecord, open_ledger
+from gaitlu.ledger.trajectory import Trajectory
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import index_table, write_index
+from gaitlu.pipeline.format.manifest import Manifest
+from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
+from gaitlu.pipeline.format.shard import ShardWriter
+from gaitlu.pipeline.format.store import Store
 from gaitlu.sources import fingerprint, parse_source
 
 
@@ -84,12 +84,12 @@ def build(tmp_path, monkeypatch):
                     writer.add(
                         GaitSequence(pixels, random.random((3, 17, 3)), np.full((2, 64, 64, 2), walk / 8), info).pack()
                     )
-                    trails[info.id] = Trail.of(np.array([walk, walk + 0.5]), np.array([[0, 0, 5, 9]] * 2), 10, 10)
+                    trails[info.id] = Trajectory.of(np.array([walk, walk + 0.5]), np.array([[0, 0, 5, 9]] * 2), 10, 10)
                 rows += writer.finish()
                 record = book.admit(source.key, source.name, None, fingerprint(path), 1)
                 book.add_span(record.id, 0, SpanRecord({}))
-                for name, trail in trails.items():
-                    book.add_walk(record.id, 0, name, trail)
+                for name, trajectory in trails.items():
+                    book.add_walk(record.id, 0, name, trajectory)
                 built.videos.append(path)
                 built.ids.append(list(trails))
             book.save()

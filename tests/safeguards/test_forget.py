@@ -3,12 +3,12 @@ from functools import partial
 
 import pytest
 
-from gaitlu.building.ledger import open_ledger
-from gaitlu.building.lock import dataset_lock
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.store import Store
+from gaitlu.ledger.database import open_ledger
+from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.repair import settle
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.store import Store
 from gaitlu.safeguards.forget import forget
-from gaitlu.safeguards.repair import settle
 from gaitlu.sources import parse_source
 from support import invoke
 

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from gaitlu.building.ledger import open_ledger
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.store import Store
+from gaitlu.ledger.database import open_ledger
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.store import Store
 from gaitlu.safeguards.card import default_seal
 from gaitlu.safeguards.seal import seal_dataset
 from support import invoke

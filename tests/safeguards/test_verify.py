@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gaitlu.building.ledger import open_ledger
-from gaitlu.building.lock import dataset_lock
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.store import Store
-from gaitlu.safeguards.repair import settle
+from gaitlu.ledger.database import open_ledger
+from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.repair import settle
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.store import Store
 from support import invoke
 
 

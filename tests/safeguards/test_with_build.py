@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gaitlu.pipeline.dataset import Dataset
+from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.training.walkers import write_walkers_video
 from support import invoke, run
 

@@ -7,9 +7,9 @@ import torch
 
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.settings import flatten
-from gaitlu.training.checkpoint import load_encoder, read_checkpoint
 from gaitlu.training.launch import train
-from gaitlu.training.recipes import RECIPES
+from gaitlu.training.recipes.catalogue import RECIPES
+from gaitlu.training.trainer.checkpoint import load_encoder, read_checkpoint
 from support import ROOT, invoke, make_sequence, stick_walker, write_dataset
 
 FIXTURE = ROOT / "tests/fixtures/checkpoint-v1.pt"

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gaitlu.pipeline.dataset import Dataset
-from gaitlu.pipeline.normalise import SIZE_PX
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.stages.normalise import SIZE_PX
 from gaitlu.training.evaluation.embeddings import Embeddings
 
 

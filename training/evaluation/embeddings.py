@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.shard import locate_member
-from gaitlu.pipeline.store import atomic_file
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.shard import locate_member
+from gaitlu.pipeline.format.store import atomic_file
 
 LABELS = ("id", "subject", "condition", "view")
 

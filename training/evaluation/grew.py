@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.store import atomic_file
+from gaitlu.pipeline.format.store import atomic_file
 from gaitlu.training.evaluation.distance import Gallery
 from gaitlu.training.evaluation.embeddings import Embeddings
 from gaitlu.training.evaluation.labels import summarise

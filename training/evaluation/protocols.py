@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from gaitlu.pipeline.dataset import Dataset
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.index import text_column
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import text_column
 from gaitlu.training.evaluation.labels import count_chosen, matching, summarise
 from gaitlu.training.evaluation.partition import Partition
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gaitlu.pipeline.store import atomic_file
+from gaitlu.pipeline.format.store import atomic_file
 from gaitlu.training.evaluation.heatmap import draw_heat_map
 
 RESULT_VERSION = 1

@@ -6,9 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from gaitlu.pipeline.flow import FlowSource
-from gaitlu.pipeline.normalise import SIZE_PX
 from gaitlu.pipeline.settings import Settings
+from gaitlu.pipeline.stages.flow import FlowSource
+from gaitlu.pipeline.stages.normalise import SIZE_PX
 
 PictureKind = Literal["silhouette", "gofi", "gei"]
 

@@ -11,9 +11,9 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from gaitlu.pipeline.normalise import SIZE_PX
-from gaitlu.pipeline.sequence import NARROW_PX
+from gaitlu.pipeline.format.sequence import NARROW_PX
 from gaitlu.pipeline.settings import Settings
+from gaitlu.pipeline.stages.normalise import SIZE_PX
 from gaitlu.training.models.encoder import Encoder, Pictures, max_over_frames
 from gaitlu.training.models.parts import PartLinear, PartNorm, check_bins, part_mlp, pool_strips
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from gaitlu.pipeline.normalise import SIZE_PX
 from gaitlu.pipeline.settings import Settings
+from gaitlu.pipeline.stages.normalise import SIZE_PX
 from gaitlu.training.models.encoder import (
     Encoder,
     PictureKind,

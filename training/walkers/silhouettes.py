@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from gaitlu.pipeline.normalise import normalise
+from gaitlu.pipeline.stages.normalise import normalise
 from gaitlu.training.walkers.body import Walker, pose
 from gaitlu.training.walkers.camera import Camera, paint
 

@@ -1,0 +1,1 @@
+"""Ray: the worker, its pool, resources, and a local Ray."""

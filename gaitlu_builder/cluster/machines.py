@@ -1,0 +1,194 @@
+"""Where workers run, this machine or a Ray cluster, and how many of them fit there."""
+
+import ctypes
+import math
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Literal, Protocol
+
+import psutil
+
+from gaitlu.building.settings import WorkerSettings
+from gaitlu.cluster.local_ray import init_ray, local_ray
+from gaitlu.cluster.nodes import Nodes, Resources, nodes_up, read_nodes
+from gaitlu.pipeline.errors import GaitluError, SettingsError
+from gaitlu.pipeline.parallel import usable_cores
+
+Device = Literal["cpu", "cuda"]
+
+USUAL_WORKER_BYTES = 1.5e9  # its peak on 1080p
+LEAST_WORKER_BYTES = 0.3e9
+_CONNECT_TIMEOUT_S = 10
+
+
+class Machines(Protocol):
+    device: Device
+    request: Resources  # what one worker reserves
+
+    def running(self) -> AbstractContextManager[None]:
+        """Ray is up within this."""
+
+    def capacity(self) -> int:
+        """How many workers the build may run on the nodes that are up."""
+
+    def limit(self, started: int) -> int:
+        """How many workers to ask for. Those that do not fit yet are what makes an autoscaler add nodes."""
+
+    def threads(self, workers: int) -> int:
+        """For each of this many workers."""
+
+    def cores(self) -> int:
+        """How many the workers can keep busy."""
+
+
+@contextmanager
+def find_machines(
+    address: str | None, device: str, workers: int | None, settings: WorkerSettings
+) -> Iterator[Machines]:
+    """A program that has connected to Ray already gets that cluster."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise SettingsError(f"The device is auto, cpu or cuda, not {device}")
+    if workers is not None and workers < 1:
+        raise SettingsError(f"A build needs at least one worker, not {workers}")
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield Cluster(read_nodes(), device, workers, settings)
+    elif address in (None, "local"):
+        yield ThisMachine(device, workers, settings)
+    else:
+        with _joined(str(address)):
+            yield Cluster(read_nodes(), device, workers, settings)
+
+
+class ThisMachine:
+    def __init__(self, device: str, workers: int | None, settings: WorkerSettings) -> None:
+        self._settings = settings
+        self._cores = _usable_cores()
+        self._gpus = 0 if device == "cpu" else _cuda_gpus()
+        if device == "cuda" and not self._gpus:
+            raise GaitluError("--device cuda needs 1 GPU, and torch finds 0 on this machine. Use --device cpu.")
+        self.device: Device = "cuda" if self._gpus else "cpu"
+        memory = _usable_memory()
+        if workers is not None and workers * LEAST_WORKER_BYTES > memory:
+            raise GaitluError(
+                f"{workers} workers need at least {workers * LEAST_WORKER_BYTES / 1e9:.0f} GB of memory, "
+                f"and this machine has {memory / 1e9:.0f} GB."
+            )
+        room = min(self._cores, self._gpus * settings.per_gpu or self._cores, int(memory / USUAL_WORKER_BYTES))
+        self._workers = workers or max(1, room)
+        self.request: Resources = {"CPU": 1, "GPU": _share(math.ceil(self._workers / self._gpus)) if self._gpus else 0}
+
+    def running(self) -> AbstractContextManager[None]:
+        return local_ray(self._workers, self._gpus)
+
+    def capacity(self) -> int:
+        return self._workers
+
+    def limit(self, started: int) -> int:
+        return self._workers
+
+    def threads(self, workers: int) -> int:
+        # Twice the cores in all: when some workers run out of videos, the others take over their cores.
+        return self._settings.threads or min(self._cores, math.ceil(2 * self._cores / workers))
+
+    def cores(self) -> int:
+        return min(self._cores, self._workers * self.threads(self._workers))
+
+
+class Cluster:
+    def __init__(self, nodes: Nodes, device: str, workers: int | None, settings: WorkerSettings) -> None:
+        self._settings = settings
+        self._workers = workers
+        self.device: Device = "cuda" if device == "cuda" or (device == "auto" and nodes.total("GPU")) else "cpu"
+        gpu_share = _share(settings.per_gpu) if self.device == "cuda" else 0
+        self.request: Resources = {"CPU": settings.cpus, "GPU": gpu_share}
+        grown = sys.maxsize if nodes.obtainable is None else sum(self._fits(node) * n for node, n in nodes.obtainable)
+        self._most = max(sum(map(self._fits, nodes.up)), grown)
+        if self._most < (workers or 1):
+            raise GaitluError(
+                f"The cluster can never run {workers or 1} worker(s) of {settings.cpus} CPU and {gpu_share:.2g} GPU "
+                f"each: it has at most {nodes.total('CPU'):g} CPUs and {nodes.total('GPU'):g} GPUs, "
+                f"with room for {self._most}."
+            )
+
+    def running(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def capacity(self) -> int:
+        return self._workers or max(1, sum(map(self._fits, nodes_up())))
+
+    def limit(self, started: int) -> int:
+        return self._workers or max(self.capacity(), min(self._most, 2 * started + 4))
+
+    def threads(self, workers: int) -> int:
+        # A GPU worker's second thread decodes while its first waits for the device.
+        return self._settings.threads or max(self._settings.cpus, 2 if self.device == "cuda" else 1)
+
+    def cores(self) -> int:
+        return self.capacity() * self._settings.cpus
+
+    def _fits(self, node: Resources) -> int:
+        by_cpu = int(node.get("CPU", 0) // self._settings.cpus)
+        return min(by_cpu, int(node.get("GPU", 0)) * self._settings.per_gpu) if self.device == "cuda" else by_cpu
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise SettingsError(
+            "--ray-address takes auto or HOST:PORT of the head's GCS, not a Ray Client or dashboard URL. "
+            "Run the build on a node of the cluster."
+        )
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if not host or not port.isdecimal() or int(port) > 65535:
+            raise SettingsError(f"--ray-address takes auto or HOST:PORT, not {address}")
+        try:  # Ray would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_S).close()
+        except OSError as error:
+            raise GaitluError(f"No Ray cluster answers at {address}: {error.strerror or error}") from None
+    import ray
+
+    try:
+        try:
+            init_ray(address)
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise GaitluError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _share(workers_per_gpu: int) -> float:
+    return (10_000 // workers_per_gpu) / 10_000  # Ray counts in ten-thousandths
+
+
+def _usable_cores() -> int:
+    cores = usable_cores()
+    quota = _container_limit("cpu.max")
+    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+
+
+def _usable_memory() -> int:
+    return min(psutil.virtual_memory().total, *_container_limit("memory.max") or [sys.maxsize])
+
+
+def _container_limit(name: str) -> list[int]:
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
+    except (OSError, ValueError):  # no container, or "max"
+        return []
+
+
+def _cuda_gpus() -> int:
+    """torch takes seconds to import, so it is asked only where NVIDIA's driver is installed."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return torch.cuda.device_count()

@@ -1,0 +1,1 @@
+"""The dataset format: a manifest, an index and shards, on disk or on object storage."""

@@ -1,0 +1,201 @@
+"""Reading a dataset."""
+
+import copy
+import io
+import os
+import shutil
+import tempfile
+import weakref
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from zlib_ng import zlib_ng
+
+from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.format.index import INFO_COLUMNS, read_index
+from gaitlu.pipeline.format.manifest import read_manifest
+from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo, unpack_flow, unpack_pixels
+from gaitlu.pipeline.format.shard import Member, locate_members, shard_file
+from gaitlu.pipeline.format.store import Store
+
+
+class Dataset:
+    """A dataset, or a selection of its sequences. Sequences are numbered by their row in `index`.
+
+    It holds no open file, so any number of shards and of loader processes can be used.
+    """
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.store = Store(location)
+        self.manifest = read_manifest(self.store)
+        self.index: pa.Table = read_index(self.store)
+        self._members: dict[str, dict[str, Member]] = {}
+        self._copies = None if self.store.path else _LocalCopies(self.store)
+
+    def __len__(self) -> int:
+        return int(self.index.num_rows)
+
+    def __getitem__(self, key: int | str) -> GaitSequence:
+        """A sequence, by row or by id."""
+        row = self.row_of(key) if isinstance(key, str) else range(len(self))[key]
+        with self._inflating(row):
+            return self.packed(row).unpack()
+
+    def __iter__(self) -> Iterator[GaitSequence]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.store.location!r}, {len(self)} sequences)"
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        """The length of every sequence."""
+        return self.column("frames")
+
+    def column(self, name: str) -> np.ndarray:
+        """A column of the index. A missing number is NaN, and missing text is None."""
+        return np.asarray(self.index[name].to_numpy())
+
+    def filter(self, keep: Any) -> Self:
+        """The sequences chosen by a boolean array or a `pyarrow.compute` expression."""
+        if not isinstance(keep, pc.Expression | pa.Array | pa.ChunkedArray):
+            keep = np.asarray(keep, bool if len(keep) == 0 else None)
+        return self._with_index(self.index.filter(keep))
+
+    def where(self, **labels: str | Iterable[str]) -> Self:
+        """The sequences with these values in text columns: `where(view="090", condition=["nm-01", "nm-02"])`."""
+        index = self.index
+        for name, values in labels.items():
+            wanted = pa.array([values] if isinstance(values, str) else list(values), pa.string())
+            index = index.filter(pc.is_in(index[name], wanted))
+        return self._with_index(index)
+
+    def take(self, rows: Any) -> Self:
+        """The sequences in these rows, in this order."""
+        return self._with_index(self.index.take(np.asarray(rows, np.int64)))
+
+    def row_of(self, sequence_id: str) -> int:
+        row = int(pc.index(self.index["id"], sequence_id).as_py())
+        if row < 0:
+            raise KeyError(sequence_id)
+        return row
+
+    def info(self, row: int) -> SequenceInfo:
+        return SequenceInfo(**{name: self.index[name][row].as_py() for name in INFO_COLUMNS})
+
+    def pixels(self, row: int, start: int = 0, count: int | None = None) -> np.ndarray:
+        """Consecutive frames as stored: uint8 [count, 64, 8] of bits, or [count, 64, 44 or 64] of grey."""
+        count = int(self.frames[row]) - start if count is None else count
+        if start < 0 or start + count > self.frames[row]:
+            raise IndexError(f"frames {start} to {start + count} of a sequence of {self.frames[row]}")
+        return self._read(row, "silhouettes", int(self._starts[row]) + start, count)
+
+    def silhouettes(self, row: int, frames: np.ndarray | None = None) -> np.ndarray:
+        """uint8 [T, 64, 64]: the whole sequence, or the given frames of it."""
+        if frames is None:
+            return unpack_pixels(self.pixels(row))
+        first = int(np.min(frames))
+        return unpack_pixels(self.pixels(row, first, int(np.max(frames)) + 1 - first)[np.subtract(frames, first)])
+
+    def has_skeletons(self, row: int) -> bool:
+        return "skeletons" in self._locate(row)[1]
+
+    def skeletons(self, row: int) -> np.ndarray | None:
+        """float16 [T, 17, (x, y, visibility)], or None if the segmenter gave no landmarks."""
+        if not self.has_skeletons(row):
+            return None
+        return self._read(row, "skeletons", int(self._starts[row]), int(self.frames[row]))
+
+    def flow(self, row: int, frames: np.ndarray | None = None) -> np.ndarray:
+        """float32 [N, 64, 64, (x, y)] from each given frame (default: all but the last) to the one after it."""
+        deflated = self._deflated_flow(row)
+        if deflated is None:
+            raise GaitluError(f"{self.store} holds no optical flow")
+        with self._inflating(row):
+            return unpack_flow(deflated if frames is None else [deflated[frame] for frame in frames])
+
+    def packed(self, row: int) -> PackedSequence:
+        return PackedSequence(self.info(row), self.pixels(row), self.skeletons(row), self._deflated_flow(row))
+
+    def _deflated_flow(self, row: int) -> list[bytes] | None:
+        if "flow" not in self._locate(row)[1]:
+            return None
+        offsets = self._read(row, "flow_offsets", int(self._starts[row]), int(self.frames[row]))
+        content = self._read(row, "flow", int(offsets[0]), int(offsets[-1] - offsets[0])).tobytes()
+        return [content[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return self.column("start")
+
+    @cached_property
+    def _shards(self) -> tuple[np.ndarray, list[str]]:
+        """Each row's shard number, and each shard's file."""
+        encoded = pc.dictionary_encode(self.index["shard"]).combine_chunks()
+        folder = self._copies.folder if self._copies else self.store.path
+        return encoded.indices.to_numpy(), [f"{folder}/{shard_file(name)}" for name in encoded.dictionary.to_pylist()]
+
+    def _locate(self, row: int) -> tuple[str, dict[str, Member]]:
+        numbers, paths = self._shards
+        path = paths[numbers[row]]
+        if path not in self._members:
+            try:
+                if self._copies:
+                    self._copies.fetch(shard_file(Path(path).stem))
+                with Path(path).open("rb") as file:
+                    self._members[path] = locate_members(file)
+            except (OSError, ValueError, zipfile.BadZipFile) as error:
+                raise self._damaged(path, error) from None
+        return path, self._members[path]
+
+    def _read(self, row: int, name: str, start: int, count: int) -> np.ndarray:
+        path, members = self._locate(row)
+        try:
+            with io.FileIO(path) as file:
+                return members[name].read(file, start, count)
+        except (OSError, ValueError, KeyError) as error:
+            raise self._damaged(path, error) from None
+
+    @contextmanager
+    def _inflating(self, row: int) -> Iterator[None]:
+        try:
+            yield
+        except zlib_ng.error as error:  # type: ignore[misc]
+            raise self._damaged(self._locate(row)[0], error) from None
+
+    def _damaged(self, path: str, error: Exception) -> GaitluError:
+        return GaitluError(f"Cannot read shard {Path(path).name} of {self.store}: {error}. Run `gaitlu verify`.")
+
+    def _with_index(self, index: pa.Table) -> Self:
+        selection = copy.copy(self)
+        selection.index = index
+        for cached in ("frames", "_starts", "_shards"):
+            vars(selection).pop(cached, None)
+        return selection
+
+
+class _LocalCopies:
+    """Shards of a remote dataset, fetched on first use into a folder that goes when its maker does."""
+
+    def __init__(self, remote: Store) -> None:
+        self._remote = remote
+        self.folder = Path(tempfile.mkdtemp(prefix="gaitlu-shards-"))
+        weakref.finalize(self, self._remove, self.folder, os.getpid())
+
+    def fetch(self, name: str) -> None:
+        if not (self.folder / name).exists():
+            # A fresh Store: a storage client does not survive the fork into a loader process.
+            Store(self.folder).write(name, Store(self._remote.location).read(name))
+
+    @staticmethod
+    def _remove(folder: Path, maker: int) -> None:
+        if os.getpid() == maker:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Weights, model files, and the two runtimes that run them."""

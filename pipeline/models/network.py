@@ -1,0 +1,90 @@
+"""Running a model on crops. This is the CPU runtime; `torch_network` is the GPU's."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from gaitlu.pipeline.video.picture import Crop
+
+# Crops of one canvas size in; each of the model's outputs out, with a first axis over the crops.
+Network = Callable[[Sequence[Crop]], Sequence[np.ndarray]]
+
+
+def run_by_canvas(network: Network, crops: Sequence[Crop]) -> list[tuple[np.ndarray, ...]]:
+    """Each crop's outputs, from one batch for each size of canvas."""
+    outputs: dict[int, tuple[np.ndarray, ...]] = {}
+    for canvas in {crop.canvas for crop in crops}:
+        rows = [row for row, crop in enumerate(crops) if crop.canvas == canvas]
+        outputs.update(zip(rows, zip(*network([crops[row] for row in rows]))))
+    return [outputs[row] for row in range(len(crops))]
+
+
+@cache
+def openvino_core() -> Any:
+    import openvino
+
+    return openvino.Core()
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An OpenVINO model as bytes, so that it can travel to any node. Its input is uint8 RGB [1, height, width, 3]."""
+
+    xml: bytes
+    weights: bytes
+
+    @classmethod
+    def of(cls, model: Any, channels_first: bool, mean: Sequence[float], std: Sequence[float]) -> Self:
+        """From a model whose input is (RGB / 255 - mean) / std."""
+        import openvino
+        from openvino.preprocess import PrePostProcessor
+
+        steps = PrePostProcessor(model)
+        steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+        steps.input().model().set_layout(openvino.Layout("NCHW" if channels_first else "NHWC"))
+        steps.input().preprocess().convert_element_type(openvino.Type.f32)
+        if any(mean):
+            steps.input().preprocess().mean([255 * value for value in mean])
+        steps.input().preprocess().scale([255 * value for value in std])
+        with tempfile.TemporaryDirectory() as folder:
+            xml = Path(folder) / "model.xml"
+            openvino.save_model(steps.build(), xml, compress_to_fp16=False)
+            return cls(xml.read_bytes(), xml.with_suffix(".bin").read_bytes())
+
+    def model(self, canvas: tuple[int, int]) -> Any:
+        model = openvino_core().read_model(self.xml, self.weights)
+        model.reshape([1, canvas[1], canvas[0], 3])
+        return model
+
+
+class CpuNetwork:
+    """Each calling thread runs a single-threaded copy: small models scale best so, and sums keep one order."""
+
+    def __init__(self, graph: Graph, select: Callable[[np.ndarray], np.ndarray] = np.asarray) -> None:
+        import openvino
+
+        # OpenVINO deadlocks when two threads make a process's first call of this together, as `infer` would:
+        # one holds the GIL, and the other the guard of a C++ static.
+        openvino.Type.u8.to_dtype()
+        self._graph, self._select = graph, select
+        self._local = threading.local()
+
+    def __call__(self, crops: Sequence[Crop]) -> Sequence[np.ndarray]:
+        if not hasattr(self._local, "request"):
+            self._local.request = lru_cache(maxsize=2)(self._compile)
+        request = self._local.request(crops[0].canvas)
+        results = []
+        for crop in crops:
+            outputs = request.infer([crop.draw()[None]], share_inputs=True, share_outputs=True).to_tuple()
+            results.append([self._select(output).copy() for output in outputs])
+        return [np.concatenate(output) for output in zip(*results)]
+
+    def _compile(self, canvas: tuple[int, int]) -> Any:
+        options = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+        return openvino_core().compile_model(self._graph.model(canvas), "CPU", options).create_infer_request()

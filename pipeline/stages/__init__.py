@@ -1,0 +1,1 @@
+"""From frames to sequences: a module for each stage, with its settings beside it."""

@@ -1,0 +1,119 @@
+"""Stage 4: decide from the boxes alone who is worth segmenting."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from gaitlu.pipeline.funnel import Tally
+from gaitlu.pipeline.settings import Settings
+from gaitlu.pipeline.stages.boxes import areas, ious, shared_areas
+from gaitlu.pipeline.video.frame import Frame
+from gaitlu.pipeline.video.picture import Picture
+
+TOO_SHORT, NOT_WALKING = "too short", "not walking"
+_BORDER_SHARE = 0.003  # of the picture's side, and at least 2 px: a cut body's box stops just short of the edge
+_HEIGHT_WOBBLE = 0.1  # a box rises and falls this much with each step, which must not chop up a walk near the limit
+_NOISE_LEVELS = 10
+_MAX_HEIGHT_CHANGE = 0.15  # from one frame to the next
+
+
+class FilterSettings(Settings):
+    min_height_px: int = Field(default=64, ge=8)  # smaller people would be enlarged to make a silhouette
+    max_overlap_iou: float = Field(default=0.3, ge=0, le=1)  # the paper's rule: above it, the smaller of two boxes goes
+    # share of a box behind people whose feet are lower in the picture
+    max_hidden: float = Field(default=0.3, ge=0, le=1)
+    # width over height. Wider boxes hold a group, a seated person or half of one.
+    max_aspect: float = Field(default=0.9, gt=0)
+    min_duration_s: float = Field(default=1.0, gt=0, le=5)
+    # lower keeps long coats seen from the front; 0, people who stand
+    min_leg_motion: float = Field(default=0.27, ge=0, le=1)
+
+    def min_frames(self, fps: float) -> int:
+        return max(2, math.ceil(self.min_duration_s * fps - 0.01))
+
+
+def judge_boxes(
+    boxes: np.ndarray, bounds: np.ndarray, settings: FilterSettings, continuing: np.ndarray | bool = False
+) -> list[str | None]:
+    """For each box of one frame, the reason to drop it, or None. `continuing` marks those kept on the frame before."""
+    sizes, area = boxes[:, 2:] - boxes[:, :2], areas(boxes)
+    border = np.maximum(2, _BORDER_SHARE * bounds[2:])
+    behind = boxes[:, None, 3] < boxes[None, :, 3]
+    tests = {
+        "too small": sizes[:, 1] < settings.min_height_px * np.where(continuing, 1 - _HEIGHT_WOBBLE, 1),
+        "cut by the border": ((boxes[:, :2] < border) | (boxes[:, 2:] > bounds[2:] - border)).any(axis=1),
+        "overlaps a larger person": ((ious(boxes, boxes) > settings.max_overlap_iou) & (area[:, None] < area)).any(1),
+        "hidden by a nearer person": (shared_areas(boxes, boxes) * behind).sum(axis=1) > settings.max_hidden * area,
+        "not upright": sizes[:, 0] > settings.max_aspect * sizes[:, 1],
+    }
+    return [next((reason for reason, fails in tests.items() if fails[row]), None) for row in range(len(boxes))]
+
+
+@dataclass
+class _Run:
+    number: int
+    box: np.ndarray
+    frames: int = 0
+
+
+def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, tally: Tally) -> Iterator[Frame]:
+    """Leave in `frame.people` those in a long enough run of usable boxes. Looks one such run ahead."""
+    min_frames = settings.min_frames(fps)
+    new_number = itertools.count().__next__
+    runs: dict[int, _Run] = {}  # by track, as of the last frame
+    held: deque[tuple[Frame, dict[int, _Run]]] = deque()
+
+    def release() -> Frame:
+        frame, frame_runs = held.popleft()
+        looks = (
+            (min_frames // 3, 2 * min_frames // 3) if settings.min_leg_motion and len(held) + 1 >= min_frames else ()
+        )
+        later = [held[look - 1][0].picture for look in looks if look]
+        people, frame.people = frame.people, []
+        for person in people:
+            if frame_runs[person.track].frames < min_frames:
+                tally.boxes(person.track, TOO_SHORT)
+            elif later and _legs_frozen(person.box, frame.picture, later):
+                tally.boxes(person.track, NOT_WALKING)
+            else:
+                frame.people.append(person)
+        return frame
+
+    for frame in frames:
+        boxes = np.array([person.box for person in frame.people]).reshape(-1, 4)
+        before, runs = runs, {}
+        continuing = np.array([person.track in before for person in frame.people], bool)
+        for person, reason in zip(frame.people, judge_boxes(boxes, frame.picture.bounds, settings, continuing)):
+            if reason:
+                tally.boxes(person.track, reason)
+                continue
+            run = before.get(person.track)
+            if run is None or _jumps(run.box, person.box):
+                run = _Run(new_number(), person.box)
+            run.box, run.frames, person.run = person.box, run.frames + 1, run.number
+            runs[person.track] = run
+        frame.people = [person for person in frame.people if person.track in runs]
+        held.append((frame, runs))
+        if len(held) >= min_frames:
+            yield release()
+    while held:
+        yield release()
+
+
+def _legs_frozen(box: np.ndarray, picture: Picture, later: list[Picture]) -> bool:
+    """Nothing changes where the legs are. Before a still camera, this spares segmenting people who stand."""
+    legs = np.array([box[0], (box[1] + 2 * box[3]) / 3, box[2], box[3]])
+    now = picture.sample(legs, 16, 16)
+    return all(np.count_nonzero(cv2.absdiff(now, then.sample(legs, 16, 16)) > _NOISE_LEVELS) <= 4 for then in later)
+
+
+def _jumps(before: np.ndarray, after: np.ndarray) -> bool:
+    """A walker's height changes slowly. A sudden change is another person, or the same one half hidden."""
+    heights = before[3] - before[1], after[3] - after[1]
+    return bool(abs(math.log(heights[1] / heights[0])) > _MAX_HEIGHT_CHANGE)

@@ -1,0 +1,119 @@
+"""The default preset on real footage and real weights."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from footage import MODELS, mask_iou, walks_of
+from gaitlu.pipeline.config import BuildSettings
+from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.models.bundle import Models, prepare_models
+from gaitlu.pipeline.models.detector_export import load_checkpoint
+from gaitlu.pipeline.models.network import openvino_core
+from gaitlu.pipeline.stages.boxes import ious
+from gaitlu.pipeline.stages.detect import DetectSettings
+from gaitlu.pipeline.video.decode import VideoReader, VideoSettings
+from gaitlu.pipeline.video.picture import Crop
+from gaitlu.pipeline.video.spans import Span
+from support import SHARED, needs_shared, run
+
+pytestmark = needs_shared
+CAMPUS = SHARED / "footage/TUD-Campus/video.mp4"
+
+
+def campus_picture():
+    return next(VideoReader(CAMPUS, VideoSettings()).frames(1.0)).picture
+
+
+def models_with(changes, runtime="cpu"):
+    return Models(prepare_models(BuildSettings().changed(changes), MODELS, runtime))
+
+
+def test_the_footage_meets_its_scores_and_trains(tmp_path):
+    videos = sorted((SHARED / "footage").glob("*/video.*"))
+    (tmp_path / "urls.txt").write_text("\n".join(map(str, videos)))
+    built = run("build", "--videos-list", "urls.txt", "--audit", "audit", "--models", MODELS, cwd=tmp_path, timeout=900)
+    assert built.returncode == 0, built.stderr
+    pairs = [path for n, video in enumerate(videos, 1) for path in (video.parent, tmp_path / f"audit/{n:04}.txt")]
+    scores = json.loads(subprocess.check_output([sys.executable, SHARED / "tools/score_build.py", *pairs]))["all"]
+    assert scores["yield"] >= 0.82 and scores["mask_iou"] >= 0.85 and scores["length"] >= 50, scores
+    assert scores["occluded"] <= 0.015 and scores["stray"] <= 0.012 and scores["mixed"] <= 1, scores
+    assert scores["broken"] == scores["repeated"] == 0, scores
+
+    dataset = Dataset(tmp_path / "dataset")
+    assert sum(dataset.store.sizes().values()) / dataset.frames.sum() <= 2000
+    on_body = []
+    for sequence in dataset:
+        columns, rows = sequence.skeletons[:, [5, 6, 11, 12], :2].astype(int).clip(0, 63).T  # shoulders and hips
+        on_body.append(sequence.silhouettes[np.arange(len(sequence.skeletons)), rows, columns].mean() / 255)
+    assert np.mean(on_body) > 0.95
+
+    trained = run("train", "--steps", 30, "-o", "run", cwd=tmp_path)
+    assert trained.returncode == 0, trained.stderr
+    losses = [line["loss"] for line in map(json.loads, (tmp_path / "run/log.jsonl").open()) if "loss" in line]
+    assert losses[-1] < losses[0]
+
+
+def test_cars_are_nobody_and_people_at_a_table_do_not_walk():
+    walks, (summary,) = walks_of(SHARED / "clips/car-detection.mp4")
+    assert not walks and summary.nobody
+    walks, (summary,) = walks_of(SHARED / "clips/one-by-one-person-detection.mp4", spans=[Span(1, 9, 17)])
+    assert not walks and summary.funnel["boxes"]["not walking"] > 60
+
+
+def test_the_gpu_code_on_cpu_tensors_agrees_with_the_cpu_path():
+    video = SHARED / "footage/davis-lucia/video.mp4"
+    (ours,), (theirs,) = (walks_of(video, runtime=runtime, threads=2)[0] for runtime in ("cuda", "cpu"))
+    assert np.array_equal(ours.times_s, theirs.times_s)
+    assert np.diag(ious(ours.boxes, theirs.boxes)).mean() > 0.97
+    ours, theirs = ours.sequence.unpack(), theirs.sequence.unpack()
+    assert mask_iou(ours.silhouettes, theirs.silhouettes) > 0.93
+    assert np.median(np.abs(ours.skeletons - theirs.skeletons)) < 0.5
+
+
+@pytest.mark.parametrize(("name", "runtime"), [("yolov8n", "cpu"), ("yolov8n", "cuda"), ("yolo11n-seg.pt", "cuda")])
+def test_boxes_are_those_of_ultralytics(tmp_path, name, runtime):
+    picture = campus_picture()
+    (ours,) = models_with({"detect.model": name}, runtime).detector([picture], DetectSettings(), min_height_px=8)
+    _, model = load_checkpoint((MODELS / name).with_suffix(".pt").read_bytes(), tmp_path)
+    image = picture.rgb(picture.bounds, picture.width, picture.height)[..., ::-1].copy()
+    theirs = model.predict(image, classes=[0], conf=0.6, verbose=False, device="cpu")[0].boxes.xyxy.numpy()
+    assert len(theirs) >= 3 and ious(theirs, ours).max(axis=1).min() > 0.95
+
+
+def test_rewired_mediapipe_agrees_with_the_published_graph():
+    picture, models = campus_picture(), models_with({})
+    original = openvino_core().compile_model(MODELS / "pose_landmark_lite.tflite", "CPU")
+    agreement = []
+    for box in models.detector([picture], DetectSettings(), 64)[0][:3, :4]:
+        (cutout,) = models.segmenter([(picture, box)])
+        crop = Crop.fitted(picture, cutout.region, (256, 256))
+        outputs = original(crop.draw()[None].astype(np.float32) / 255)
+        rows, columns = np.indices(cutout.mask.shape)
+        scale = (crop.place[2] - crop.place[0]) / cutout.mask.shape[1], 256 / len(cutout.mask)
+        logits = outputs["Identity_2"][0, ..., 0]
+        theirs = logits[((rows + 0.5) * scale[1]).astype(int), (crop.place[0] + (columns + 0.5) * scale[0]).astype(int)]
+        agreement.append(mask_iou(cutout.mask, theirs))
+        left_hip = outputs["Identity"].reshape(39, 5)[23, :2]
+        assert np.allclose(cutout.joints[11, :2] * scale + crop.place[:2], left_hip, atol=5)
+    assert np.mean(agreement) > 0.92
+
+
+@pytest.mark.parametrize("name", ["mediapipe-full", "pp_humanseg_portrait.onnx"])
+def test_other_segmenters_find_the_person_on_both_runtimes(name):
+    picture, default = campus_picture(), models_with({})
+    person = [(picture, default.detector([picture], DetectSettings(), 64)[0][0, :4])]
+    cpu, torch = (models_with({"segment.model": name}, runtime).segmenter(person)[0] for runtime in ("cpu", "cuda"))
+    assert mask_iou(cpu.mask, torch.mask) > 0.93
+    areas = [(cut.mask > 0).sum() for cut in (cpu, default.segmenter(person)[0])]
+    assert 0.7 < areas[0] / areas[1] < 1.4
+
+
+def test_a_damaged_detector_is_named(tmp_path):
+    (tmp_path / "mine.pt").write_bytes(b"not weights")
+    with pytest.raises(GaitluError, match=r"Cannot use .*mine\.pt as a detector"):
+        models_with({"detect.model": str(tmp_path / "mine.pt")})

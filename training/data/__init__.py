@@ -1,0 +1,1 @@
+"""From datasets to batches: selection, sampling and loading."""

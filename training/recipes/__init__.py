@@ -1,0 +1,1 @@
+"""Recipes: typed settings that make a model, its loss and its batches."""

@@ -1,0 +1,1 @@
+"""The training loop, with its step, processes, checkpoints and logs."""

@@ -1,10 +1,12 @@
 """The models of a build: found once by its driver, and loaded once by each worker."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import av
 import cv2
+import numpy as np
 
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.models.detector_export import exported_detector
@@ -14,6 +16,7 @@ from gaitlu.pipeline.models.weights import digest, find_detector, find_segmenter
 from gaitlu.pipeline.stages.detect import Detector, DetectorSpec
 from gaitlu.pipeline.stages.segment import Segmenter, SegmenterSpec
 from gaitlu.pipeline.video.decode import has_nvdec
+from gaitlu.pipeline.video.picture import PAD_GREY, Picture
 from gaitlu.pipeline.view import ViewTagger
 
 
@@ -21,9 +24,10 @@ from gaitlu.pipeline.view import ViewTagger
 class ModelBundle:
     """The models as bytes, which reach every node with no shared disk."""
 
+    settings: BuildSettings = field(repr=False)
     view: bytes = field(repr=False)
     hashes: dict[str, str]
-    # An export for the CPU, or the checkpoint itself for torch. None with a fixed camera.
+    # For OpenVINO, the exported detector; for torch, its checkpoint. The static-camera preset uses neither model.
     detector: tuple[DetectorSpec, Graph] | bytes | None = field(default=None, repr=False)
     segmenter: tuple[SegmenterSpec, Graph] | None = field(default=None, repr=False)
 
@@ -32,22 +36,27 @@ def prepare_models(settings: BuildSettings, models_dir: Path | None = None, devi
     tagger = ViewTagger.load(Path(settings.view.model) if settings.view.model else None)
     hashes = {"view": tagger.sha256}
     if settings.preset == "static-camera":
-        return ModelBundle(tagger.content, hashes)
+        return ModelBundle(settings, tagger.content, hashes)
     checkpoint = find_detector(settings.detect.model, models_dir)
     segmenter_path = find_segmenter(settings.segment.model, models_dir)
     hashes |= {"detector": digest(checkpoint), "segmenter": digest(segmenter_path)}
     segmenter = read_segmenter(segmenter_path, settings.segment)
     if device == "cuda":
-        return ModelBundle(tagger.content, hashes, checkpoint.read_bytes(), segmenter)
+        return ModelBundle(settings, tagger.content, hashes, checkpoint.read_bytes(), segmenter)
     detector = exported_detector(checkpoint, hashes["detector"], settings.detect.size_px)
-    return ModelBundle(tagger.content, hashes, detector, segmenter)
+    return ModelBundle(settings, tagger.content, hashes, detector, segmenter)
 
 
 class Models:
-    """A bundle prepared for "cuda" runs in torch on `device`, which may be the CPU, as in the tests."""
+    """A worker's loaded models.
+
+    The bundle decides the runtime: OpenVINO if it was prepared for "cpu", and torch if for "cuda". `device` is where
+    torch puts its tensors, so "cpu" runs the GPU's code without a GPU.
+    """
 
     def __init__(self, bundle: ModelBundle, device: str = "cpu", threads: int = 1) -> None:
-        cv2.setNumThreads(0)  # the work is spread by `pool`
+        cv2.setNumThreads(0)  # `pool` already keeps every core busy, so OpenCV's own threads would only compete
+        self._settings = bundle.settings
         self.threads = threads
         self.pool = ThreadPoolExecutor(threads, thread_name_prefix="gaitlu")
         self.tagger = ViewTagger(bundle.view)
@@ -66,3 +75,21 @@ class Models:
             spec, graph = bundle.detector
             self.detector = Detector(spec, CpuNetwork(graph, spec.select))
             self.segmenter = Segmenter(bundle.segmenter[0], CpuNetwork(bundle.segmenter[1]))
+
+    def warm_up(self) -> None:
+        """Run each model once on a blank picture, so that one that cannot run raises now and not in every video.
+
+        Each thread compiles a model again for each input size. So this runs in the pool's threads, on the sizes that
+        most videos need (16:9, and an upright person), and the build reuses what was compiled.
+        """
+        yuv_1080p = np.full((1080 * 3 // 2, 1920), PAD_GREY, np.uint8)
+        picture = Picture(av.VideoFrame.from_ndarray(yuv_1080p, format="yuv420p"))
+        runs: list[Future[object]] = []
+        if self.detector:
+            detect, min_height_px = self._settings.detect, self._settings.filter.min_height_px
+            runs.append(self.pool.submit(self.detector, [picture], detect, min_height_px))
+        if self.segmenter:
+            runs.append(self.pool.submit(self.segmenter, [(picture, np.array([900.0, 300, 1020, 700]))]))
+        self.tagger.tag(np.zeros((32, 64, 64), np.uint8))
+        for run in runs:
+            run.result()

@@ -1,4 +1,4 @@
-"""Loading an Ultralytics checkpoint, and its one export for the CPU.
+"""Loading an Ultralytics checkpoint, and exporting it once for the CPU runtime.
 
 The export runs in a process of its own, so that torch stays out of the build's processes.
 """
@@ -38,8 +38,9 @@ def exported_detector(checkpoint: Path, sha256: str, size_px: int) -> tuple[Dete
 
 
 def load_checkpoint(content: bytes, folder: Path) -> tuple[DetectorSpec, Any]:
-    """The description and the `ultralytics.YOLO` of a checkpoint. Ultralytics writes beside it, in `folder`."""
-    settings_folder = cache_folder() / "ultralytics"  # not the user's, whose account key would allow uploads
+    """A checkpoint's description and its `ultralytics.YOLO`, whose exports will be written to `folder`."""
+    # The user's own Ultralytics settings may hold an account key, which would switch uploads on.
+    settings_folder = cache_folder() / "ultralytics"
     settings_folder.mkdir(parents=True, exist_ok=True)
     os.environ["YOLO_CONFIG_DIR"] = str(settings_folder)
     from ultralytics import YOLO
@@ -54,7 +55,8 @@ def load_checkpoint(content: bytes, folder: Path) -> tuple[DetectorSpec, Any]:
     network: Any = model.model
     is_detr = "RTDETR" in type(network.model[-1]).__name__
     if getattr(network, "end2end", False):
-        network.end2end = False  # as the export does. It stays on if the checkpoint has no other head.
+        # Use the head that needs NMS, as Ultralytics' export does. A checkpoint without that head ignores this.
+        network.end2end = False
     layout: Any = "relative" if is_detr else "ranked" if getattr(network, "end2end", False) else "anchors"
     return DetectorSpec(layout, people[0] if people else 0, max(32, int(network.stride.max()))), model
 

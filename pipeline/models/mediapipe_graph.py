@@ -17,7 +17,8 @@ SIZE_PX = 256
 COCO_JOINTS = (0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28)
 _MASK, _LANDMARKS, _PRESENCE = "Identity_2", "Identity", "Identity_1"
 _JOIN_SIDE = 32  # the side of the feature map at which a narrow input is widened to the square
-# Three taps on a grid twice as fine, as taps on the coarse one: an outer tap falls halfway between two pixels.
+# Turns a kernel of three taps into its equal at half the resolution. There an outer tap falls halfway between two
+# pixels, so each of them gets half of its weight.
 _FINE_TO_COARSE = np.array([[0.5, 0, 0], [0.5, 1, 0.5], [0, 0, 0.5]], np.float32)
 
 
@@ -53,8 +54,8 @@ def _halve_mask_head(nodes: list[Any]) -> None:
 def _allow_narrow_input(mask: Any, landmarks: Any, image: Any) -> Any:
     """Most of the square around an upright person is grey padding, whose fine features are always the same.
 
-    So the fine layers see the middle strip alone, and the coarse ones, which need the square, get stored features for
-    the rest. Returns the node that holds the width left out on each side.
+    So the early, high-resolution layers run on the middle strip alone. The later ones need the whole square, and get
+    precomputed features of grey for its sides. Returns the node that holds the width left out on each side.
     """
     encoder = [node for node in _nodes_of(landmarks, image) if _side(node) == _JOIN_SIDE]
     features = encoder[-1].output(0)

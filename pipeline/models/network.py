@@ -12,7 +12,7 @@ import numpy as np
 
 from gaitlu.pipeline.video.picture import Crop
 
-# Crops of one canvas size in; each of the model's outputs out, with a first axis over the crops.
+# Takes N crops that share a canvas size, and returns each of the model's outputs as an array [N, ...].
 Network = Callable[[Sequence[Crop]], Sequence[np.ndarray]]
 
 
@@ -64,7 +64,10 @@ class Graph:
 
 
 class CpuNetwork:
-    """Each calling thread runs a single-threaded copy: small models scale best so, and sums keep one order."""
+    """Each calling thread compiles and runs its own single-threaded copy of the model.
+
+    For models this small that is faster than one copy on many threads, and results do not depend on the thread count.
+    """
 
     def __init__(self, graph: Graph, select: Callable[[np.ndarray], np.ndarray] = np.asarray) -> None:
         import openvino

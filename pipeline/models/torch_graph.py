@@ -35,7 +35,7 @@ class TorchGraph:
         self._last_use = {source: name for *_, sources, name in self._steps for source in sources}
 
     def __call__(self, images: Tensor) -> list[Tensor]:
-        # The graph's reshapes name a batch of one. vmap keeps that true, and still runs each layer once.
+        # The graph's shapes are fixed for one image. vmap shows it one image, yet runs each layer once for the batch.
         return [output[:, 0] for output in torch.vmap(self._run_one)(images[:, None])]
 
     def _run_one(self, image: Tensor) -> list[Tensor]:
@@ -79,7 +79,7 @@ def _sources(node: Any) -> list[tuple[str, int]]:
 
 
 def _pad(x: Tensor, before: list[int], after: list[int], value: float = 0.0) -> Tensor:
-    """The lists run over the last axes of x."""
+    """`before` and `after` give the padding of the last axes of x, in order."""
     amounts = [amount for pair in zip(reversed(before), reversed(after)) for amount in pair]
     return functional.pad(x, amounts, value=value) if any(amounts) else x
 

@@ -47,18 +47,18 @@ def train(
     sources = [data] if isinstance(data, Dataset | str | os.PathLike) else list(data)
     if recipe.needs_data and not sources:
         raise SettingsError(f"{recipe.name} needs a dataset")
-    request = _Request(recipe, sources, Path(run), Path(init) if init else None, steps, device)
+    launch = _Launch(recipe, sources, Path(run), Path(init) if init else None, steps, device)
     if processes == 1:
-        request.carry_out()
+        launch.train()
     elif "WORLD_SIZE" in os.environ:
         raise SettingsError("Under torchrun, leave out --processes and use its --nproc-per-node")
     else:
-        _in_local_processes(request, processes)
-    return request.run
+        _in_local_processes(launch, processes)
+    return launch.run
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Launch:
     recipe: Recipe
     data: list[DatasetLike]
     run: Path
@@ -66,21 +66,21 @@ class _Request:
     steps: int | None
     device: str
 
-    def carry_out(self, rendezvous_file: Path | None = None) -> None:
+    def train(self, rendezvous_file: Path | None = None) -> None:
         datasets = [source if isinstance(source, Dataset) else Dataset(source) for source in self.data]
         with join_world(self.device, rendezvous_file) as world:
             run_training(self.recipe, datasets, self.run, world, self.init, self.steps)
 
 
-def _in_local_processes(request: _Request, count: int) -> None:
-    """torchrun would do, but its rendezvous listens on every interface."""
-    pick_device(request.device)
+def _in_local_processes(launch: _Launch, count: int) -> None:
+    """Spawn the ranks here. torchrun is not used, since its rendezvous listens on every network interface."""
+    pick_device(launch.device)
     context = multiprocessing.get_context("spawn")
     errors = context.SimpleQueue()
     threads = max(1, torch.get_num_threads() // count)
     with tempfile.TemporaryDirectory(prefix="gaitlu-train-") as folder, stop_requests() as asked_to_stop:
-        arguments = (request, count, threads, Path(folder) / "meeting", errors)
-        running = [context.Process(target=_member, args=(rank, *arguments)) for rank in range(count)]
+        arguments = (launch, count, threads, Path(folder) / "rendezvous", errors)
+        running = [context.Process(target=_run_rank, args=(rank, *arguments)) for rank in range(count)]
         for process in running:
             process.start()
         try:
@@ -96,7 +96,7 @@ def _in_local_processes(request: _Request, count: int) -> None:
 
 
 def _wait(processes: Sequence[multiprocessing.process.BaseProcess], asked_to_stop: threading.Event) -> int:
-    """Until all have ended or one has failed."""
+    """Wait until all have ended or one has failed, and return the first non-zero exit status, or 0."""
     while alive := [process for process in processes if process.exitcode is None]:
         if any(process.exitcode for process in processes):
             break
@@ -107,13 +107,13 @@ def _wait(processes: Sequence[multiprocessing.process.BaseProcess], asked_to_sto
     return next((process.exitcode for process in processes if process.exitcode), 0)
 
 
-def _member(rank: int, request: _Request, count: int, threads: int, rendezvous_file: Path, errors: Any) -> None:
+def _run_rank(rank: int, launch: _Launch, count: int, threads: int, rendezvous_file: Path, errors: Any) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
     torch.set_num_threads(threads)
     keep_freed_memory()
     on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
     try:
-        request.carry_out(rendezvous_file)
+        launch.train(rendezvous_file)
     except (GaitluError, OSError) as error:
         errors.put(error)
         sys.exit(1)

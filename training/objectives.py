@@ -19,7 +19,7 @@ from gaitlu.training.task import Batch, Task
 from gaitlu.training.trainer.checkpoint import load_encoder, load_weights
 from gaitlu.training.trainer.processes import gather
 
-_FREE_MODEL_SETTINGS = ("recompute_blocks", "zero_shot")  # they leave the weights' meaning alone
+_FREE_MODEL_SETTINGS = ("recompute_blocks", "zero_shot")  # may differ from those of the --init model
 
 
 class LossSettings(Settings):
@@ -38,7 +38,7 @@ class LossSettings(Settings):
 
 
 class FinetuneSettings(Settings):
-    """The head starts from `optimiser.rate`."""
+    """Learning rates for pre-trained layers. New layers (the head) use `optimiser.rate`."""
 
     enabled: bool = False  # needs --init
     backbone_rate: float = Field(default=1e-3, gt=0)
@@ -67,7 +67,7 @@ class EncoderTask(Task):
         full_precision = torch.autocast(views.device.type, enabled=False)
         with full_precision:
             clips = self.augment(unpack_clips(views.flatten(0, 1), self.encoder.pictures))
-        # A pass for each view, so that a clip shares no batch statistics with its positive.
+        # One forward pass for each clip of the pair, so that a clip shares no batch statistics with its positive.
         pooled = [(self._compiled_pool or self.encoder.pool)(view) for view in clips.chunk(len(views))]
         with full_precision:
             return self.losses([gather(features) for features in pooled], batch["labels"])
@@ -156,7 +156,7 @@ class SupervisedTask(EncoderTask):
 
 
 def _check_same_model(source: Encoder, target: Encoder, init: Path) -> None:
-    """Shapes alone would miss a changed stride."""
+    """Compare the settings, since a changed stride leaves the weights' shapes the same."""
     theirs, ours = source.settings.model_dump(mode="json"), target.settings.model_dump(mode="json")
     if theirs["architecture"] != ours["architecture"]:
         raise GaitluError(f"{init} does not fit: it is {theirs['architecture']}, and the recipe {ours['architecture']}")

@@ -1,4 +1,4 @@
-"""What the training loop needs to know about a model: a recipe that prepares a task and its batches."""
+"""What the training loop runs. A `Recipe` (settings) prepares a `Job`: a `Task` (model and loss) and its batches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,12 +19,12 @@ Batch = dict[str, Tensor]
 
 
 class LoopSettings(Settings):
-    steps: int = Field(default=1000, ge=0)  # the rate schedule stretches with it
+    steps: int = Field(default=1000, ge=0)  # also the length of the learning-rate schedule
     seed: int = Field(default=0, ge=0)
     # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool | Literal["auto"] = "auto"  # auto: on a GPU
-    # Share the backbone's batch statistics between GPUs. It costs an exchange a layer, and rules out compiling.
+    # Share the backbone's batch statistics between GPUs. It costs a collective per layer, and rules out compiling.
     sync_batch_norm: bool = False
     loader_workers: int | Literal["auto"] = "auto"  # auto: up to 8 beside a GPU, none on a CPU
     log_every_steps: int = Field(default=10, ge=1)
@@ -55,6 +55,8 @@ class Task(nn.Module):
 
 @dataclass
 class Job:
+    """A recipe applied to its data: all that the loop needs for one run."""
+
     task: Task
     # This process's share of a step's batch, on the CPU. It depends on the step alone, and can be pickled.
     batches: Callable[[int], Batch]
@@ -62,7 +64,7 @@ class Job:
     notes: list[str] = field(default_factory=list)  # told to the user before the first step
     evaluate: Callable[[torch.device], dict[str, float]] | None = None
     evaluate_every_steps: int = 0  # it also runs after the last step
-    finish: Callable[[Path], None] | None = None  # the leader calls it with the run's folder, after the last save
+    finish: Callable[[Path], None] | None = None  # rank 0 calls it with the run's folder, after the last save
 
 
 class Recipe(Settings):

@@ -59,4 +59,4 @@ class _Numbered(torch.utils.data.Dataset):
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
     if hasattr(os, "setpgrp"):
-        os.setpgrp()  # out of Ctrl-C's reach, so that the run can finish its step; a worker ends when its parent does
+        os.setpgrp()  # Ctrl-C then misses the workers, so the run can finish its step. They end with their parent.

@@ -23,20 +23,20 @@ class BatchSettings(Settings):
     spare_frames: int = Field(default=4, ge=0)
     pairing: Pairing = "disjoint"  # independent: clips may overlap, as in OpenGait. same: one clip, twice
     view_sampling: bool = True
-    # "dumb" sequences' views vary by no more, in classes squared
+    # The paper calls a sequence "dumb" if the variance of its view class is at most this: it barely changes view.
     dumb_variance: float = Field(default=DUMB_VARIANCE, ge=0)
     dumb_share: float = Field(default=0.1, ge=0, le=1)
 
 
-class Passes:
-    """Draws `count` different rows a step, in shuffled passes over all of them."""
+class EpochSampler:
+    """Draws `count` different rows a step, in shuffled epochs over all of them."""
 
     def __init__(self, rows: np.ndarray, count: int, seed: tuple[int, ...]) -> None:
         self._rows, self._count, self._seed = rows, count, seed
         self._number, self._order = -1, rows
 
     def __call__(self, step: int) -> np.ndarray:
-        # Rows left over at the end of a pass sit it out, since joining two passes could repeat a row.
+        # An epoch's last, partial batch is dropped: filling it from the next epoch could repeat a row.
         number, place = divmod(step, len(self._rows) // self._count)
         if number != self._number:
             self._number, self._order = number, np.random.default_rng([*self._seed, number]).permutation(self._rows)
@@ -61,7 +61,7 @@ class ViewSampler:
             else:
                 self.note = f"{dumb.sum():,} sequences keep one view, and give {dumb_count} of each batch."
                 pools = [(rows[dumb], dumb_count), (rows[~dumb], self.size - dumb_count)]
-        self._pools = [Passes(pool, count, (seed, 1, number)) for number, (pool, count) in enumerate(pools) if count]
+        self._pools = [EpochSampler(pool, count, (seed, 1, n)) for n, (pool, count) in enumerate(pools) if count]
 
     def __call__(self, step: int, rng: np.random.Generator) -> np.ndarray:
         return rng.permutation(np.concatenate([pool(step) for pool in self._pools]))
@@ -108,7 +108,8 @@ def clip_pairs(
     longest = frames + spare_frames
     if pairing == "disjoint":
         windows = np.minimum(longest, lengths // 2)
-        # Two different marks among the gaps give every placement of two windows, in either order, the same chance.
+        # With each window shrunk to one frame, `marks` places remain. Drawing two different ones, and growing the
+        # windows again, gives every placement of two disjoint windows, in either order, the same chance.
         marks = lengths - 2 * windows + 2
         first = rng.integers(marks)
         second = (first + rng.integers(1, marks)) % marks

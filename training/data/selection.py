@@ -15,7 +15,7 @@ from gaitlu.pipeline.settings import Settings
 from gaitlu.training.evaluation import Partition, split
 from gaitlu.training.evaluation.labels import summarise
 
-_MIN_FRAMES = 3  # two pictures of flow, and so two disjoint clips
+_MIN_FRAMES = 3  # gives two flow fields, the least from which two disjoint clips can be cut
 
 
 class DataSettings(Settings):

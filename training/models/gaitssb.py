@@ -73,8 +73,8 @@ class GaitSSB(Encoder):
                 nn.init.normal_(module.weight, 1, 0.02)
 
     def pool(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
-        # Channels last is faster, but a CPU then sums batch statistics to only three digits. So in training the
-        # choice is the caller's, made by the layout of the weights.
+        # Channels last is faster, but the CPU's batch norm then computes statistics to only three digits. Evaluation
+        # computes none, so it always uses that layout. Training follows the memory format of the weights.
         pictures = clips.flatten(0, 1)
         maps = pictures[:, None] if self.training else pictures[..., None].permute(0, 3, 1, 2)
         for number, block in enumerate(self.backbone):
@@ -111,7 +111,7 @@ def _conv(inputs: int, outputs: int, size: int, stride: int) -> nn.Conv2d:
 
 
 def _recomputed(block: nn.Module, maps: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():  # a compiled graph repeats no side effect
+    if torch.compiler.is_compiling():  # compiled recomputation does not update batch-norm statistics again
         return checkpoint(block, maps, use_reentrant=False)
     return checkpoint(block, maps, use_reentrant=False, context_fn=lambda: (nullcontext(), _statistics_kept(block)))
 

@@ -82,7 +82,7 @@ class GOFN(Encoder):
         parts, width = sum(settings.bins), settings.embedding_width
         self.projector = nn.Sequential(PartLinear(parts, channels, width))
         if pretraining:
-            self.projector.append(PartNorm(parts, width))  # without it, every sequence starts at one point
+            self.projector.append(PartNorm(parts, width))  # without it, untrained embeddings are all nearly equal
             self.predictor = part_mlp(parts, width, width)
 
     def pool(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:

@@ -77,9 +77,9 @@ def _benchmark_recipes(benchmark: _Benchmark) -> Iterator[Recipe]:
     yield _variant(_PRETRAIN, f"gaitssb-finetune-{name}", f"The paper's fine-tuning on {title}; needs --init", finetune)
     yield _variant(_PRETRAIN, f"gaitssb-scratch-{name}", f"The paper's training from scratch on {title}", scratch)
     if benchmark.opengait is not None:
-        habits = {"finetune.frozen_blocks": 2, "optimiser.min_rate": 1e-4, "loop.sync_batch_norm": False}
+        released = {"finetune.frozen_blocks": 2, "optimiser.min_rate": 1e-4, "loop.sync_batch_norm": False}
         about = f"OpenGait's fine-tuning on {title}; needs --init"
-        yield _variant(_OPENGAIT_PRETRAIN, f"opengait-finetune-{name}", about, finetune | habits | benchmark.opengait)
+        yield _variant(_OPENGAIT_PRETRAIN, f"opengait-finetune-{name}", about, finetune | released | benchmark.opengait)
 
 
 _SMALL_PRETRAIN = _variant(

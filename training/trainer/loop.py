@@ -47,8 +47,8 @@ def run_training(
     job = recipe.prepare(datasets, world)
     with ExitStack() as stack:
         if world.leads:
-            stack.enter_context(_claim(run))
-        # The leader's copy is the one that counts, so machines need share no disk.
+            stack.enter_context(_lock_run(run))
+        # Only rank 0 reads the checkpoint and then broadcasts it, so the machines need no shared disk.
         saved = world.from_leader(read_checkpoint(run) if world.leads and (run / CHECKPOINT_NAME).exists() else None)
         if saved and not saved.step:
             saved = None  # nothing was learnt, so a run that ran out of memory may start again with a smaller batch
@@ -58,7 +58,7 @@ def run_training(
         else:
             job.task.begin(init)
         if not saved or saved.step < stop:
-            with _memory_advice():
+            with _explain_out_of_memory():
                 _Loop(recipe, job, run, world, saved).train(stop)
         elif world.leads:
             say(f"{run} is already at step {saved.step}. Give more --steps, or another -o for a new run.")
@@ -78,7 +78,7 @@ class _Loop:
         if world.leads:
             with atomic_file(run / RECIPE_NAME) as file:
                 file.write(f"{recipe.model_dump_json(indent=2)}\n".encode())
-            self._introduce(resumed=saved is not None)
+            self._describe_run(resumed=saved is not None)
         if not saved:
             self._save()
 
@@ -107,7 +107,7 @@ class _Loop:
                 log.write(self._step)
             if self._step > self._saved_step:
                 self._save()
-            self._any_process(False)  # none may exit, and have the launcher end the rest, before the save is done
+            self._any_process(False)  # a barrier: a rank that exited mid-save would make the launcher kill rank 0
         if self._step < stop:
             raise GaitluError(
                 f"Stopped at step {self._step} of {stop}, and saved. The same command goes on from there."
@@ -152,7 +152,7 @@ class _Loop:
             return flag
         return bool(self._world.mean(torch.tensor(float(flag), device=self._world.device)))
 
-    def _introduce(self, resumed: bool) -> None:
+    def _describe_run(self, resumed: bool) -> None:
         world, stepper = self._world, self._stepper
         size = sum(parameter.numel() for parameter in self._job.task.parameters())
         where = world.device.type if world.size == 1 else f"{world.size} {world.device.type} processes"
@@ -187,7 +187,7 @@ def _check_resumable(saved: Checkpoint, recipe: Recipe, job: Job, run: Path) -> 
 
 
 @contextmanager
-def _memory_advice() -> Iterator[None]:
+def _explain_out_of_memory() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
@@ -198,7 +198,7 @@ def _memory_advice() -> Iterator[None]:
 
 
 @contextmanager
-def _claim(run: Path) -> Iterator[None]:
+def _lock_run(run: Path) -> Iterator[None]:
     run.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:

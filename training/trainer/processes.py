@@ -17,7 +17,7 @@ from gaitlu.pipeline.errors import GaitluError
 
 T = TypeVar("T")
 
-_PATIENCE = datetime.timedelta(hours=2)  # the others wait while the first process scores a test set
+_COLLECTIVE_TIMEOUT = datetime.timedelta(hours=2)  # long, since other ranks wait while rank 0 scores a test set
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -77,7 +77,8 @@ def join_world(device_name: str, rendezvous_file: Path | None = None) -> Iterato
         loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, rendezvous_file.as_uri() if rendezvous_file else "env://", _PATIENCE, size, rank)
+    address = rendezvous_file.as_uri() if rendezvous_file else "env://"
+    dist.init_process_group(backend, address, _COLLECTIVE_TIMEOUT, size, rank)
     try:
         yield World(device, rank, size, local_size)
     finally:

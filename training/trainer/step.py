@@ -52,7 +52,7 @@ class Stepper:
         self._seed(step)
         rate = set_rates(self._optimiser, settings, step, self._recipe.loop.steps)
         _copy(self._good_buffers, self._buffers)
-        # cuDNN tries its kernels for each new shape, which pays here but not in evaluation.
+        # cuDNN autotunes for each new input shape. Training has one shape, but evaluation has many.
         benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
         with torch.autocast(device.type, _HALVES.get(self.precision), enabled=self.precision in _HALVES):
             outputs = self._forward(batch)
@@ -61,7 +61,7 @@ class Stepper:
         self._scaler.unscale_(self._optimiser)
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         outputs = outputs | {"gradient_norm": norm}
-        # The step's one wait for the device. The mean also makes every process reach the same verdict.
+        # The step's only device synchronisation. Averaging also makes all ranks agree on skipping the step.
         values = self._world.mean(torch.stack([value.detach().float() for value in outputs.values()])).tolist()
         finite = bool(np.isfinite(values).all())
         if finite:
@@ -69,7 +69,7 @@ class Stepper:
                 nn.utils.clip_grads_with_norm_(self._parameters, settings.max_gradient_norm, norm)
             self._optimiser.step()
         else:
-            _copy(self._buffers, self._good_buffers)  # batch-norm statistics have already taken it in
+            _copy(self._buffers, self._good_buffers)  # undo the bad batch's effect on batch-norm statistics
         self._scaler.update()
         self._optimiser.zero_grad()
         return dict(zip(outputs, values)) | {"rate": rate} if finite else None

@@ -27,7 +27,7 @@ from gaitlu.training.evaluation import Partition, Protocol, get_protocol
 from gaitlu.training.evaluation.protocols import PartitionLike
 
 _MAX_NAME_BYTES = 240  # file systems allow 255, and a mark or a suffix may follow
-_THREADS = 4  # the file system is the limit
+_THREADS = 4  # writing files is the bottleneck, so more threads do not help
 _BATCH_SEQUENCES = 16
 
 
@@ -53,7 +53,7 @@ def export_dataset(
     folders = _folders(dataset)
     lists = _partition(dataset, folders, _protocol(dataset, protocol, partition))
     root.mkdir(parents=True, exist_ok=True)
-    if dataset.manifest.seal:  # its terms go wherever it goes
+    if dataset.manifest.seal:  # the card holds the terms of use, which apply to the copy too
         (root / CARD_NAME).write_bytes(dataset.store.read(CARD_NAME))
     write = partial(_write, dataset, root, folders, format, width, skeletons)
     batches = (range(len(dataset))[row : row + _BATCH_SEQUENCES] for row in range(0, len(dataset), _BATCH_SEQUENCES))

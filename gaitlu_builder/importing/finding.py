@@ -22,7 +22,7 @@ class Found:
 def find_sequences(layout: Layout, source: Path, tree: Tree) -> tuple[list[Found], list[str]]:
     """The sequences in the order of their labels, and the folders of wanted files that are no part of the layout."""
     found: dict[Key, Found] = {}
-    strays = []
+    ignored = []
     for folder, names in tree.folders(source):
         if layout.excludes(folder.path):
             continue
@@ -37,15 +37,15 @@ def find_sequences(layout: Layout, source: Path, tree: Tree) -> tuple[list[Found
             if sequence.rule is rule:
                 sequence.folders.append(folder)
         elif any(map(tree.wanted, names)):
-            strays.append(folder.path or ".")
+            ignored.append(folder.path or ".")
     if not found:
         raise GaitluError(_wrong_layout(layout, source, tree))
-    return _numbered([found[key] for key in sorted(found)]), strays
+    return _numbered([found[key] for key in sorted(found)]), ignored
 
 
 def _match(layout: Layout, source: Path, path: str, names: list[str]) -> tuple[Key, Rule] | None:
     if layout.generic:
-        # An archive's name is no more a label than the source folder's.
+        # The source's own name, whether it is a folder or an archive, is not a label.
         whole = path if source.is_dir() else path.partition("/")[2]
     else:
         whole = f"{(source if source.is_dir() else source.parent).as_posix()}/{path}".rstrip("/")
@@ -56,7 +56,7 @@ def _match(layout: Layout, source: Path, path: str, names: list[str]) -> tuple[K
 
 
 def _collapsed(path: str) -> list[str]:
-    """Unpacking often nests a folder in itself: 040/040/fs00 is more of 040/fs00."""
+    """The path without repeated steps. Unpacking often nests a folder in itself: 040/040/fs00 is 040/fs00."""
     return [step for step, _ in groupby(path.split("/"))]
 
 

@@ -97,7 +97,7 @@ def import_dataset(
 
 
 def _interrupted_import(store: Store) -> set[str]:
-    """What an interrupted import left. The manifest is written last, so nothing else can be lost."""
+    """The files of an interrupted import, which may be replaced. A finished one has a manifest, and is refused."""
     if store.exists(MANIFEST_NAME):
         raise GaitluError(f"{store} is already a dataset. Choose another with -o, or remove it first.")
     return require_empty(store, lambda name: name == INDEX_NAME or re.fullmatch(shard_file(SHARD_NAME.pattern), name))

@@ -41,9 +41,9 @@ class Layout:
     example: str
     rules: tuple[Rule, ...]
     fps: int | None = None
-    excluded: str | None = None  # folders, below the source, of other things that are laid out alike
+    excluded: str | None = None  # a pattern for folders that have the same layout but hold no silhouettes
     labelled: bool = True
-    # Any three levels of folders fit. So the source's own name is not one of them, and the names may be export's.
+    # Any three levels of folders below the source fit, and their names may be escaped as `export` escapes them.
     generic: bool = False
     protocol: str | None = None
 

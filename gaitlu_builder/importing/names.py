@@ -1,13 +1,13 @@
-"""Labels as folder names, and back. Whatever a label holds, its name is one harmless step of a path."""
+"""Labels as folder names, and back. Any label becomes a single path component that is safe on every system."""
 
 import re
 from urllib.parse import unquote
 
 NO_LABEL = "none"
 PARTITION_NAME = "partition.json"
-# Separators, what Windows and shells treat specially, and at either end what hides a file or reads as an option.
+# Escaped: all but letters, digits and `_.-`; a leading dot (hidden file) or dash (option); a trailing dot (Windows).
 _UNSAFE = re.compile(r"[^\w.-]|^[.-]|\.$")
-# Windows' devices, and the files that lie beside the subjects' folders.
+# Also escaped: Windows' device names, and names that could clash with partition.json or the dataset card.
 _RESERVED = re.compile(rf"(?i){NO_LABEL}|(con|prn|aux|nul|com\d|lpt\d)(\..*)?|__macosx|.*\.(json|md)")
 _MARK = re.compile(r"@[0-9a-f]+$")
 

@@ -85,7 +85,7 @@ class _ArrayUnpickler(pickle.Unpickler):
                 return lambda *arguments: _from_buffer(*arguments)
             case "_codecs", "encode":  # how protocol 2 writes bytes
                 return lambda text, _: text.encode("latin1")
-            case (("__builtin__" | "builtins"), "bytes"):  # and an empty one
+            case (("__builtin__" | "builtins"), "bytes"):  # how it writes empty bytes
                 return lambda: b""
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are read")
 

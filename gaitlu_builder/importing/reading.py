@@ -118,8 +118,8 @@ def _silhouette(image: np.ndarray, raw: bool, batch: ReadResult) -> np.ndarray |
 
 def _pickled_frames(found: Found, files: dict[str, _Copies], batch: ReadResult) -> list[np.ndarray | None]:
     """OpenGait keeps each modality in a file of its own. Where there are several, their names tell them apart."""
-    for telling in "aligned-sil", "sil", "":
-        if named := [copy for name, copies in files.items() if telling in name.lower() for copy in copies]:
+    for keyword in "aligned-sil", "sil", "":
+        if named := [copy for name, copies in files.items() if keyword in name.lower() for copy in copies]:
             break
     usable, problems = [], []
     for path, content in named:

@@ -83,7 +83,7 @@ class Tree:
             self.problems.append((path, f"cannot be listed: {error.strerror}"))
             return
         if (here := (status.st_dev, status.st_ino)) in above:
-            return  # a link to a folder above
+            return  # a symbolic link that loops back to a parent folder
         if names := [name for name, is_folder in entries if not is_folder]:
             self._saw(path, names[0], len(names))
             yield Folder(path, location), names
@@ -97,7 +97,7 @@ class Tree:
 
     def _archive_on_disk(self, location: str, path: str, optional: bool = False) -> Iterator[tuple[Folder, list[str]]]:
         try:
-            file = Path(location).open("rb")  # noqa: SIM115 (only a failure to open it is the input's fault)
+            file = Path(location).open("rb")  # noqa: SIM115 (errors after opening are not caught here)
         except OSError as error:
             self.problems.append((path, f"cannot be read: {error.strerror}"))
             return

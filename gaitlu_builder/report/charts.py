@@ -29,7 +29,7 @@ class Histogram:
 
 def binned(values: np.ndarray, width: float, bins: int, start: float = 0.0, open_ended: bool = True) -> list[Bar]:
     """Bins that include their lower edge. The last takes all that is above it."""
-    # The allowance keeps a float32 that stands for an edge, such as 0.9, out of the bin below.
+    # float32(0.9) is slightly under 0.9. Adding 1e-5 keeps such a value in the bin that starts at 0.9.
     numbers = np.floor((values - start) / width + 1e-5).clip(0, bins - 1).astype(np.int64)
     labels = [f"{start + number * width:g}" for number in range(bins)]
     labels[-1] += "+" * open_ended
@@ -37,7 +37,7 @@ def binned(values: np.ndarray, width: float, bins: int, start: float = 0.0, open
 
 
 def round_step(at_least: float, steps: Sequence[float] = (1, 2, 5, 10)) -> float:
-    """The smallest round number that is no smaller."""
+    """The smallest of `steps` times a power of ten that is at least `at_least`."""
     power = 10.0 ** math.floor(math.log10(at_least))
     return next(step * power for step in steps if step * power >= at_least * (1 - 1e-9))
 

@@ -12,7 +12,7 @@ from gaitlu.pipeline.funnel import stages
 from gaitlu.pipeline.view import CLIP_FRAMES, DEGREES_PER_CLASS, DUMB_VARIANCE, VIEW_CLASSES
 from gaitlu.report.charts import Bar, Histogram, binned, round_step
 from gaitlu.report.page import compact, percent, render, settings_by_section
-from gaitlu.report.samples import galleries
+from gaitlu.report.samples import sample_grids
 
 TWO_CLIPS = 2 * CLIP_FRAMES
 BINS = 10
@@ -34,7 +34,7 @@ def dataset_page(dataset: Dataset, name: str, samples: int, seed: int) -> str:
         name=name,
         manifest=manifest,
         figures=_figures(dataset),
-        galleries=galleries(dataset, samples, seed),
+        grids=sample_grids(dataset, samples, seed),
         histograms=histograms(dataset),
         tagged=bool(len(_known(dataset, "view_mean"))),
         sequences=len(dataset),

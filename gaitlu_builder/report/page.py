@@ -31,7 +31,7 @@ def is_report(path: Path) -> bool:
 
 
 def percent(share: float) -> str:
-    """Never rounds some to none, or most to all."""
+    """A share that is not exactly 0 or 1 is never shown as 0% or 100%."""
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{100 * share:.1f}".removesuffix(".0") + "%"

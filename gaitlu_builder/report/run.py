@@ -66,7 +66,7 @@ def run_page(run: Path) -> str:
 def _read_log(path: Path) -> dict[str, np.ndarray]:
     """Each quantity's finite values, as [N, (step, value)]."""
     points: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    # What follows the last line break is empty, or is being written just now.
+    # The text after the last line break is skipped: training may be half-way through writing it.
     for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
         try:
             values = json.loads(line)

@@ -42,7 +42,7 @@ class SampleGrid:
     samples: list[Sample]
 
 
-def galleries(dataset: Dataset, count: int, seed: int) -> list[SampleGrid]:
+def sample_grids(dataset: Dataset, count: int, seed: int) -> list[SampleGrid]:
     if not count or not len(dataset):
         return []
     rng = np.random.default_rng(seed)

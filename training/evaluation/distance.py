@@ -31,7 +31,8 @@ class Gallery:
             import torch
 
             self._arrays = torch
-        # |p|² + |g|² - 2pg cancels badly in float32 far from the origin, where untrained encoders put everything.
+        # Points are centred first. |p|² + |g|² - 2pg loses its precision in float32 when they lie close together
+        # and far from the origin, as an untrained encoder's do.
         self._centre = self._points(rows[:_CENTRE_SAMPLE])[0].mean(axis=1, keepdims=True)
         tile = _TILE if device == "cpu" else 16 * _TILE
         self._tiles = [self._prepare(rows[start : start + tile], probes=False) for start in range(0, len(rows), tile)]

@@ -1,4 +1,4 @@
-"""Choosing sequences by label, as forgivingly as people type labels."""
+"""Choosing sequences by label, range or glob, ignoring letter case and leading zeros."""
 
 import re
 from collections.abc import Iterable

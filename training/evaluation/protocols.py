@@ -31,7 +31,7 @@ class Protocol:
     gallery: tuple[str, ...] | None = None  # None: every sequence that is not a probe
     probes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # conditions, by the name of their score
     probe_sequences: tuple[str, ...] | None = None
-    unlabelled_probes: str | None = None  # the subject under which probes are filed when only a server can score them
+    unlabelled_probes: str | None = None  # the placeholder subject of probes whose identities are withheld
     also_matchable: bool = False  # score a second time without the probes whose subject is not in the gallery view
     views: int | None = None  # how many a whole download has; likewise the next three
     subjects: int | None = None

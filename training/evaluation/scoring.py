@@ -73,7 +73,7 @@ class Rows:
 
 
 def choose_rows(embeddings: Embeddings, protocol: Protocol) -> Rows:
-    """The part that each sequence plays. It needs only the labels, and fails if they do not fit the protocol."""
+    """Pick the gallery and the probes. It needs only the labels, and fails if they do not fit the protocol."""
     everyone = protocol.require_test_rows(embeddings.subject)
     tested = everyone & (embeddings.subject != (protocol.unlabelled_probes or ""))
     conditions = embeddings.condition
@@ -121,7 +121,7 @@ def _counts(embeddings: Embeddings, protocol: Protocol, rows: Rows) -> dict[str,
     counts["gallery"] = Count(len(gallery))
     counts["probes"] = Count(len(probes), protocol.probe_count or len(protocol.probe_sequences or ()) or None)
     if protocol.method == "cross-view":
-        # OU-MVLP comes as an archive for each view and role, and one missing archive hides in the sequence count.
+        # OU-MVLP has an archive for each view. A missing one is within the tolerance of the sequence count.
         views = np.intersect1d(embeddings.view[gallery], embeddings.view[probes])
         counts["views"] = Count(len(views), protocol.views)
     return counts

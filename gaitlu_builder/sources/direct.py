@@ -25,7 +25,7 @@ class WebPageError(VideoError):
 
 
 class DirectDownload:
-    """Each attempt goes on from where the last one stopped, if the server can vouch that the file is the same."""
+    """A retry resumes with a Range request, if the server gave an ETag or date to show the file unchanged."""
 
     def __init__(self, link: str, target: Path, settings: FetchSettings, progress: ByteCounter) -> None:
         self._link = link
@@ -64,7 +64,7 @@ class DirectDownload:
             self._version = None
             raise TransientError("the server sent another part of the file than the one asked for")
         if not held:
-            tag = reply.headers.get("ETag", "W/")  # a weak tag cannot vouch for a range
+            tag = reply.headers.get("ETag", "W/")  # If-Range does not accept a weak tag
             self._version = reply.headers.get("Last-Modified") if tag.startswith("W/") else tag
             if "Content-Encoding" in reply.headers:  # ranges would count encoded bytes
                 self._version = None

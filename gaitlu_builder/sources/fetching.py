@@ -24,7 +24,7 @@ def fetch(source: Source, folder: Path, settings: FetchSettings, progress: ByteC
 
 
 def fingerprint(path: Path) -> str:
-    """Equal for one video under two names."""
+    """The SHA-256 of the content, which identifies a video whatever its name."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -10,7 +10,7 @@ from gaitlu.sources.transfer import FetchSettings
 
 
 class HostLimit:
-    """Counts the fetches under way for each host. Whoever schedules them holds one of these."""
+    """Counts the fetches under way for each host. The downloader asks it before it starts one."""
 
     def __init__(self, settings: FetchSettings) -> None:
         self._per_host = settings.per_host

@@ -166,7 +166,7 @@ def _looks_like_video(line: str) -> bool:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "```"))  # a fence comes along with text copied from a page
+    return line.lstrip().startswith(("#", "```"))  # a Markdown code fence, pasted with the list
 
 
 def _trim(text: str) -> str:

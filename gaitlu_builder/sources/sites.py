@@ -31,7 +31,7 @@ Info = dict[str, Any]  # yt-dlp's description of a video, a playlist, or a refer
 _REFERENCES = ("url", "url_transparent")
 _MAX_REFERENCES = 5
 _MAX_NESTING = 2  # a channel holds tabs, which hold videos
-# Its messages quote links whole. The one that matters comes back in the exception.
+# yt-dlp's log would show links with their credentials. Its errors still reach us as exceptions.
 _SILENT = logging.Logger("yt-dlp", logging.CRITICAL)
 
 

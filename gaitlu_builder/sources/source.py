@@ -37,7 +37,7 @@ class Source:
 
     @property
     def host(self) -> str | None:
-        """Who to be polite to. A user's own disk and object storage need no limit."""
+        """The host whose request limits apply. None for local files and object storage, which have none."""
         if self.kind in ("file", "storage"):
             return None
         return Link(self.location).host.removeprefix("www.") if is_link(self.location) else "search"

@@ -16,8 +16,8 @@ from gaitlu.pipeline.settings import Settings
 
 CHUNK_BYTES = 2**20
 FIRST_PAUSE_S = 1.0
-MIN_BYTES_PER_S = 1000  # slower than this is a stall that happens to drip
-_PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+MIN_BYTES_PER_S = 1000  # a slower reply counts as stalled
+_TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 
 Result = TypeVar("Result")
 ByteCounter = Callable[[int], None]
@@ -25,7 +25,7 @@ ByteCounter = Callable[[int], None]
 
 class FetchSettings(Settings):
     timeout_s: float = Field(default=30, gt=0)  # without a reply, or without new data
-    attempts: int = Field(default=3, ge=1)  # for faults that may pass; a refusal gets one
+    attempts: int = Field(default=3, ge=1)  # for transient faults; a refusal is never retried
     max_wait_s: float = Field(default=120, ge=0)  # the longest Retry-After that is waited out
     per_host: int = Field(default=2, ge=1)  # downloads at a time
     max_download_gb: float = Field(default=50, gt=0)
@@ -93,7 +93,7 @@ class Meter:
 
 def status_error(status: int, headers: Mapping[str, str]) -> VideoError:
     cause = f"HTTP {status} {http.client.responses.get(status, '')}".strip()
-    if status not in _PASSING_STATUSES:
+    if status not in _TRANSIENT_STATUSES:
         return VideoError(cause)
     wait_s = _retry_after_s(headers.get("Retry-After") or "")
     return TransientError(cause if wait_s is None else f"{cause}: the server asks for a wait of {wait_s:.0f} s", wait_s)

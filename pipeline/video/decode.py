@@ -23,6 +23,7 @@ MAX_DURATION_S = 48 * 3600
 MIN_SIDE_PX = 16
 MIN_FPS = 3  # people take two steps a second
 _RATE_SAMPLE_PACKETS = 120
+_NO_FRAME = "no frame of it can be decoded"
 
 # Containers that hold their own pictures. Playlist formats (HLS, DASH, concat) would open other files or hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,mxf,dv,gif,h264,hevc,m4v,ivf,obu,yuv4mpegpipe,nut,rm"
@@ -31,6 +32,13 @@ _NOT_VIDEO = {
     "an HTML page": HTML_MARKS,
     "a playlist, which could name other files or hosts": (b"#extm3u", b"ffconcat", b"<mpd"),
 }
+
+# Errors that blame the machine or a library. Decoders report bad data with any of the others.
+_DECODER_FAULTS = (av.error.ExternalError, av.error.MemoryError, av.error.BugError, av.error.UnknownError)
+
+
+class _DecoderFault(Exception):
+    """Decoding failed for a reason that may not lie in the file."""
 
 
 class VideoSettings(Settings):
@@ -58,9 +66,7 @@ def probe(path: Path, settings: VideoSettings) -> VideoInfo:
         raise VideoError(f"it lasts {duration_s / 3600:.0f} hours, over the limit of {MAX_DURATION_S // 3600}")
     if reader.fps < MIN_FPS:
         raise VideoError(f"it has {reader.fps:.2g} frames a second, and a walk needs at least {MIN_FPS}")
-    first = next(reader.frames(), None)
-    if first is None:
-        raise VideoError("no frame of it can be decoded")
+    first = next(reader.frames())
     return VideoInfo(first.picture.width, first.picture.height, duration_s, reader.fps)
 
 
@@ -71,7 +77,7 @@ def frame_numbers(path: Path, times_s: np.ndarray) -> np.ndarray:
 
 
 def has_nvdec() -> bool:
-    """Whether FFmpeg reaches the GPU. It decodes in software what NVDEC cannot, to the same pictures."""
+    """Whether FFmpeg can open a CUDA device."""
     try:
         HWDevice("cuda")
     except av.FFmpegError:
@@ -88,29 +94,46 @@ class VideoReader:
             self.source_fps = _frame_rate(container, stream)
         step = max(1, round(self.source_fps / settings.target_fps))
         self.fps = self.source_fps / step
-        # Half a source frame short of the step absorbs jitter. The cap spares a file that understates its rate.
+        # Frames closer than this are thinned out. It is half a source frame short of the step, to absorb jitter. Where
+        # nothing should be thinned it is capped, so that a file which understates its rate loses no frame.
         self._min_gap_s = min((step - 0.5) / self.source_fps, math.inf if step > 1 else 0.6 / settings.target_fps)
         self.warning: str | None = None
 
     def frames(self, start_s: float = 0, end_s: float = math.inf) -> Iterator[Frame]:
-        with _open(self._path, self._nvdec) as (container, stream):
+        """After a fault of the decoder, the rest is decoded again in software. Raises VideoError if that fails too."""
+        last_s = -math.inf
+        for nvdec in (self._nvdec, False):
+            try:
+                for frame in self._thinned(start_s, end_s, nvdec):
+                    if frame.time_s > last_s:
+                        last_s = frame.time_s
+                        yield frame
+                return
+            except _DecoderFault as fault:
+                cause = str(fault)
+        raise VideoError(cause)
+
+    def _thinned(self, start_s: float, end_s: float, nvdec: bool) -> Iterator[Frame]:
+        with _open(self._path, nvdec) as (container, stream):
             pixel_aspect = float(stream.sample_aspect_ratio or 1)
             if not 0.2 <= pixel_aspect <= 5:
                 raise VideoError(f"its pixels are said to be {pixel_aspect:g} times as wide as tall")
             stated_s = _stated_duration_s(container, stream)
             time_s, kept_s = start_s, -math.inf
-            for time_s, frame in self._decode(container, stream, start_s):
+            for time_s, frame in self._decode(container, stream, start_s, end_s, nvdec):
                 if time_s >= end_s:
                     return
                 if time_s >= start_s and time_s - kept_s >= self._min_gap_s:
                     _check_size(frame.width, frame.height)
                     kept_s = time_s
                     yield Frame(time_s, Picture(frame, pixel_aspect))
+            if kept_s == -math.inf and start_s <= 0:
+                raise _DecoderFault(_NO_FRAME)
             if stated_s is not None and time_s < stated_s - max(0.5, 2 / self.source_fps):
                 self.warning = f"truncated: it ends at {time_s:.1f} s of a stated {stated_s:.1f} s"
 
     def _decode(
-        self, container: InputContainer, stream: av.VideoStream, start_s: float
+        self, container: InputContainer, stream: av.VideoStream, start_s: float, end_s: float, nvdec: bool
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         stream.codec_context.thread_type = "AUTO"
         stream.codec_context.thread_count = min(self._threads, 4)
@@ -119,10 +142,16 @@ class VideoReader:
             _seek(container, stream, origin_s + start_s)
         time_s = -1 / self.source_fps
         reordered = container.format.name == "avi"
+        packets_due = frames_found = 0  # between `start_s` and `end_s`
         for packet in _packets(container, stream):
+            if packet and packet.pts is not None:
+                packets_due += start_s <= packet.pts * stream.time_base - origin_s < end_s
             try:
                 frames = stream.decode(packet)
-            except av.FFmpegError:
+            except av.FFmpegError as error:
+                # NVDEC's own faults look like damage, so only software may call a file damaged.
+                if nvdec or isinstance(error, _DECODER_FAULTS):
+                    raise _DecoderFault(f"the decoder failed near {max(time_s, 0):.1f} s: {error.strerror}") from None
                 self.warning = f"damaged near {max(time_s, 0):.1f} s; the readable frames were used"
                 continue
             for frame in frames:
@@ -132,10 +161,15 @@ class VideoReader:
                     time_s += 1 / self.source_fps
                 else:
                     stated_s = float(stamp * stream.time_base) - origin_s
-                    if stated_s < time_s - 1:  # recordings joined end to end: go on, after a pause that ends tracks
+                    if stated_s < time_s - 1:  # joined recordings: the clock goes on a second later, ending tracks
                         origin_s, stated_s = origin_s - (time_s + 1 - stated_s), time_s + 1
                     time_s = stated_s
+                if time_s >= end_s and packets_due and not frames_found:
+                    raise _DecoderFault(_NO_FRAME)
+                frames_found += time_s >= start_s
                 yield time_s, frame
+        if packets_due and not frames_found:
+            raise _DecoderFault(_NO_FRAME)
 
 
 @contextmanager
@@ -143,7 +177,9 @@ def _open(path: Path, nvdec: bool = False) -> Iterator[tuple[InputContainer, av.
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     try:
         container = av.open(f"file:{path}", container_options=options, hwaccel=HWAccel("cuda") if nvdec else None)
-    except (av.FFmpegError, OSError) as error:
+    except (av.FFmpegError, OSError, RuntimeError) as error:
+        if nvdec:
+            raise _DecoderFault(f"NVDEC cannot open it: {error}") from None
         raise VideoError(_why_unreadable(path, error)) from None
     with container:
         streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
@@ -227,7 +263,7 @@ def _seek(container: InputContainer, stream: av.VideoStream, time_s: float) -> N
 
 def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet | None]:
     """Every readable packet, and then None, which drains the decoder."""
-    with suppress(av.FFmpegError):  # the stated duration shows how much is missing
+    with suppress(av.FFmpegError):  # reading ends here, and the reader reports the file as truncated
         yield from (packet for packet in container.demux(stream) if packet.size)
     yield None
 

@@ -102,7 +102,7 @@ class Crop:
 
     @classmethod
     def fitted(cls, picture: Picture, region: np.ndarray, canvas: tuple[int, int], stretch: bool = False) -> "Crop":
-        """The region as large as fits, centred. Its edges fall on even pixels, which half-size outputs share."""
+        """The region as large as fits, centred. Edges are even, so they are whole pixels in a half-size output."""
         size = region[2:] - region[:2]
         scaled = canvas if stretch else size * min(canvas / size)
         left, top = (min(2 * round((room - used) / 4), room // 2 - 2) for room, used in zip(canvas, scaled))

@@ -1,6 +1,8 @@
 import socket
 import wave
+from contextlib import contextmanager
 from fractions import Fraction
+from itertools import count
 
 import av
 import numpy as np
@@ -138,6 +140,66 @@ def test_limits_are_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(decode, "MAX_PIXELS", 128 * 32 - 1)
     with pytest.raises(VideoError, match="128x32 is outside the limits"):
         probe(days_long, SETTINGS)
+
+
+class FaultyStream:
+    """A stream whose decoder raises `error` on the packets for which `fails` is true."""
+
+    def __init__(self, stream, fails, error):
+        self.stream, self._fails, self._error = stream, fails, error
+
+    def __getattr__(self, name):
+        return getattr(self.stream, name)
+
+    def decode(self, packet):
+        if self._fails():
+            raise self._error(1, "injected")
+        return self.stream.decode(packet)
+
+
+def inject(monkeypatch, fails, error=av.error.ExternalError):
+    """`fails` is asked for each packet, and is told whether NVDEC is decoding."""
+    real_open, real_packets, real_seek = decode._open, decode._packets, decode._seek
+
+    @contextmanager
+    def faulty_open(path, nvdec=False):
+        with real_open(path) as (container, stream):
+            yield container, FaultyStream(stream, lambda: fails(nvdec), error)
+
+    monkeypatch.setattr(decode, "_open", faulty_open)
+    monkeypatch.setattr(decode, "_packets", lambda container, faulty: real_packets(container, container.streams[0]))
+    monkeypatch.setattr(decode, "_seek", lambda container, faulty, time_s: real_seek(container, faulty.stream, time_s))
+
+
+def test_nvdec_is_given_up_where_there_is_no_device(tmp_path):
+    reader = VideoReader(encode(tmp_path / "a.mp4", numbered_images(40)), SETTINGS, nvdec=True)
+    assert [number_of(frame) for frame in reader.frames()] == list(range(40))
+
+
+@pytest.mark.parametrize("error", [av.error.ExternalError, av.error.InvalidDataError])
+def test_what_nvdec_fails_on_is_done_again_in_software(tmp_path, monkeypatch, error):
+    path, packets = encode(tmp_path / "a.mp4", numbered_images(40)), count()
+    inject(monkeypatch, lambda nvdec: nvdec and next(packets) >= 20, error)
+    reader = VideoReader(path, SETTINGS, nvdec=True)
+    assert [number_of(frame) for frame in reader.frames()] == list(range(40))
+    assert reader.warning is None
+
+
+def test_one_fault_of_the_software_decoder_loses_no_frame(tmp_path, monkeypatch):
+    path, packets = encode(tmp_path / "a.mp4", numbered_images(40)), count()
+    inject(monkeypatch, lambda nvdec: next(packets) == 20)
+    assert [number_of(frame) for frame in read(path)] == list(range(40))
+
+
+@pytest.mark.parametrize("times", [(), (0.5, 1)])
+@pytest.mark.parametrize(
+    ("error", "cause"), [(av.error.ExternalError, "decoder failed"), (av.error.InvalidDataError, "no frame")]
+)
+def test_no_frame_decoded_is_a_failure(tmp_path, monkeypatch, times, error, cause):
+    path = encode(tmp_path / "a.mp4", numbered_images(40))
+    inject(monkeypatch, lambda nvdec: True, error)
+    with pytest.raises(VideoError, match=cause):
+        read(path, *times)
 
 
 @needs_shared

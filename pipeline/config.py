@@ -7,9 +7,15 @@ from gaitlu.pipeline.stages.background import BackgroundSettings
 from gaitlu.pipeline.stages.box_rules import FilterSettings
 from gaitlu.pipeline.stages.detect import DetectSettings
 from gaitlu.pipeline.stages.flow import FlowSettings
+from gaitlu.pipeline.stages.mask_rules import MaskSettings
 from gaitlu.pipeline.stages.segment import SegmentSettings
+from gaitlu.pipeline.stages.sequence_rules import SequenceSettings
 from gaitlu.pipeline.stages.track import TrackSettings
 from gaitlu.pipeline.video.decode import VideoSettings
+
+# Raise this with any change that makes the same video and settings give other sequences. A dataset records it, and a
+# build refuses to add to one made under other rules.
+RULES_VERSION = 1
 
 
 class ViewSettings(Settings):
@@ -24,6 +30,8 @@ class BuildSettings(Settings):
     track: TrackSettings = TrackSettings()
     filter: FilterSettings = FilterSettings()
     segment: SegmentSettings = SegmentSettings()  # street only
+    mask: MaskSettings = MaskSettings()
+    sequence: SequenceSettings = SequenceSettings()
     view: ViewSettings = ViewSettings()
     flow: FlowSettings = FlowSettings()
 

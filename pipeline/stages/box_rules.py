@@ -16,20 +16,25 @@ from gaitlu.pipeline.stages.boxes import areas, ious, shared_areas
 from gaitlu.pipeline.video.frame import Frame
 from gaitlu.pipeline.video.picture import Picture
 
-TOO_SHORT, NOT_WALKING = "too short", "not walking"
-_BORDER_SHARE = 0.003  # of the picture's side, and at least 2 px: a cut body's box stops just short of the edge
-_HEIGHT_WOBBLE = 0.1  # a box rises and falls this much with each step, which must not chop up a walk near the limit
-_NOISE_LEVELS = 10
-_MAX_HEIGHT_CHANGE = 0.15  # from one frame to the next
+TOO_SHORT, FROZEN = "too short", "legs do not move"
+_MIN_BORDER_PX = 2
 
 
 class FilterSettings(Settings):
     min_height_px: int = Field(default=64, ge=8)  # smaller people would be enlarged to make a silhouette
+    # A box rises and falls with each step, so a walk under way may dip this share below the least height.
+    height_slack: float = Field(default=0.1, ge=0, lt=1)
+    # share of the picture's side: the box of a body cut by the edge stops just short of it
+    border: float = Field(default=0.003, ge=0, lt=0.5)
     max_overlap_iou: float = Field(default=0.3, ge=0, le=1)  # the paper's rule: above it, the smaller of two boxes goes
     # share of a box behind people whose feet are lower in the picture
     max_hidden: float = Field(default=0.3, ge=0, le=1)
     # width over height. Wider boxes hold a group, a seated person or half of one.
     max_aspect: float = Field(default=0.9, gt=0)
+    # from one frame to the next. More is another person, or the same one half hidden, and ends a sequence.
+    max_height_change: float = Field(default=0.15, gt=0)
+    # Legs whose grey levels change less than this are frozen, and are not segmented. 0: segment them all.
+    frozen_levels: int = Field(default=10, ge=0, le=255)
     min_duration_s: float = Field(default=1.0, gt=0, le=5)
     # lower keeps long coats seen from the front; 0, people who stand
     min_leg_motion: float = Field(default=0.27, ge=0, le=1)
@@ -43,10 +48,10 @@ def judge_boxes(
 ) -> list[str | None]:
     """For each box of one frame, the reason to drop it, or None. `continuing` marks those kept on the frame before."""
     sizes, area = boxes[:, 2:] - boxes[:, :2], areas(boxes)
-    border = np.maximum(2, _BORDER_SHARE * bounds[2:])
+    border = np.maximum(_MIN_BORDER_PX, settings.border * bounds[2:])
     behind = boxes[:, None, 3] < boxes[None, :, 3]
     tests = {
-        "too small": sizes[:, 1] < settings.min_height_px * np.where(continuing, 1 - _HEIGHT_WOBBLE, 1),
+        "too small": sizes[:, 1] < settings.min_height_px * np.where(continuing, 1 - settings.height_slack, 1),
         "cut by the border": ((boxes[:, :2] < border) | (boxes[:, 2:] > bounds[2:] - border)).any(axis=1),
         "overlaps a larger person": ((ious(boxes, boxes) > settings.max_overlap_iou) & (area[:, None] < area)).any(1),
         "hidden by a nearer person": (shared_areas(boxes, boxes) * behind).sum(axis=1) > settings.max_hidden * area,
@@ -72,15 +77,17 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
     def release() -> Frame:
         frame, frame_runs = held.popleft()
         looks = (
-            (min_frames // 3, 2 * min_frames // 3) if settings.min_leg_motion and len(held) + 1 >= min_frames else ()
+            (min_frames // 3, 2 * min_frames // 3)
+            if settings.min_leg_motion and settings.frozen_levels and len(held) + 1 >= min_frames
+            else ()
         )
         later = [held[look - 1][0].picture for look in looks if look]
         people, frame.people = frame.people, []
         for person in people:
             if frame_runs[person.track].frames < min_frames:
                 tally.boxes(person.track, TOO_SHORT)
-            elif later and _legs_frozen(person.box, frame.picture, later):
-                tally.boxes(person.track, NOT_WALKING)
+            elif later and _legs_frozen(person.box, frame.picture, later, settings.frozen_levels):
+                tally.boxes(person.track, FROZEN)
             else:
                 frame.people.append(person)
         return frame
@@ -94,7 +101,7 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
                 tally.boxes(person.track, reason)
                 continue
             run = before.get(person.track)
-            if run is None or _jumps(run.box, person.box):
+            if run is None or _height_change(run.box, person.box) > settings.max_height_change:
                 run = _Run(new_number(), person.box)
             run.box, run.frames, person.run = person.box, run.frames + 1, run.number
             runs[person.track] = run
@@ -106,14 +113,12 @@ def keep_usable(frames: Iterable[Frame], settings: FilterSettings, fps: float, t
         yield release()
 
 
-def _legs_frozen(box: np.ndarray, picture: Picture, later: list[Picture]) -> bool:
+def _legs_frozen(box: np.ndarray, picture: Picture, later: list[Picture], levels: int) -> bool:
     """Nothing changes where the legs are. Before a still camera, this spares segmenting people who stand."""
     legs = np.array([box[0], (box[1] + 2 * box[3]) / 3, box[2], box[3]])
     now = picture.sample(legs, 16, 16)
-    return all(np.count_nonzero(cv2.absdiff(now, then.sample(legs, 16, 16)) > _NOISE_LEVELS) <= 4 for then in later)
+    return all(np.count_nonzero(cv2.absdiff(now, then.sample(legs, 16, 16)) > levels) <= 4 for then in later)
 
 
-def _jumps(before: np.ndarray, after: np.ndarray) -> bool:
-    """A walker's height changes slowly. A sudden change is another person, or the same one half hidden."""
-    heights = before[3] - before[1], after[3] - after[1]
-    return bool(abs(math.log(heights[1] / heights[0])) > _MAX_HEIGHT_CHANGE)
+def _height_change(before: np.ndarray, after: np.ndarray) -> float:
+    return abs(math.log((after[3] - after[1]) / (before[3] - before[1])))

@@ -4,19 +4,28 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from pydantic import Field
 
+from gaitlu.pipeline.settings import Settings
 from gaitlu.pipeline.stages.normalise import normalise
 from gaitlu.pipeline.stages.segment import Cutout
 from gaitlu.pipeline.video.picture import Picture
 
-BROKEN = "broken mask"
-_MIN_BOX_COVER = 0.8  # of the box's height; less means a lost head or lost legs
-_MIN_MAIN_SHARE = 0.8  # of the mask's area, in the body's own pieces
-_FILL_RANGE = (0.07, 0.31)  # area over height squared: from a thin profile to a long coat with a bag
 _HEAD_ROWS = 8
-_MAX_HEAD_WIDTH_PX = 14  # a head is about 9 wide, a hood or a hat 12. More is a second head, or none.
 _EYES_AND_EARS, _KNEES_AND_ANKLES = slice(1, 5), slice(13, 17)
 _COLOUR_BANDS = 4
+
+
+class MaskSettings(Settings):
+    min_confidence: float = Field(default=0.5, ge=0, le=1)  # the segmenter's own, that a person is there
+    min_leg_visibility: float = Field(default=0.5, ge=0, le=1)  # of the best knee or ankle; needs landmarks
+    min_box_cover: float = Field(default=0.8, ge=0, le=1)  # of the box's height; less means a lost head or lost legs
+    min_main_share: float = Field(default=0.8, ge=0, le=1)  # of the mask's area, in the body's own pieces
+    # area over height squared: from a thin profile to a long coat with a bag
+    min_fill: float = Field(default=0.07, ge=0)
+    max_fill: float = Field(default=0.31, gt=0)
+    # in the silhouette. A head is about 9 wide, a hood or a hat 12. More is a second head, or none.
+    max_head_width_px: float = Field(default=14, gt=0)
 
 
 @dataclass(frozen=True)
@@ -29,21 +38,17 @@ class Body:
     eye_depth: float  # below the top of the box, as a share of its height; 0 without landmarks
 
 
-def make_body(cutout: Cutout, picture: Picture, box: np.ndarray, with_grey: bool) -> Body | None:
-    """None for a broken mask."""
-    if cutout.confidence < 0.5 or (cutout.joints is not None and cutout.joints[_KNEES_AND_ANKLES, 2].max() < 0.5):
-        return None  # the model itself sees no person, or no legs
+def make_body(cutout: Cutout, picture: Picture, box: np.ndarray, settings: MaskSettings, with_grey: bool) -> Body | str:
+    """A body, or the name of the rule that drops it."""
     mask, main_share = clean_mask(cutout.mask)
+    if (normalised := normalise(mask)) is None:
+        return "empty mask"
     height, width = mask.shape
     _, _, _, body_rows = cv2.boundingRect(mask)
     pixel_size = (cutout.region[3] - cutout.region[1]) / height
     cover = body_rows * pixel_size / (box[3] - box[1])
-    if cover < _MIN_BOX_COVER or main_share < _MIN_MAIN_SHARE:
-        return None
-    if not _FILL_RANGE[0] <= cv2.countNonZero(mask) / body_rows**2 <= _FILL_RANGE[1]:
-        return None
-    if (normalised := normalise(mask)) is None:
-        return None
+    fill = cv2.countNonZero(mask) / body_rows**2
+    leg_visibility = 1 if cutout.joints is None else cutout.joints[_KNEES_AND_ANKLES, 2].max()
     _, alignment = normalised
     skeleton, eye_depth = None, 0.0
     if cutout.joints is not None:
@@ -53,8 +58,17 @@ def make_body(cutout: Cutout, picture: Picture, box: np.ndarray, with_grey: bool
     grey = alignment.move_image(picture.sample(cutout.region, width, height)) if with_grey else None
     # Averaged down: the benchmarks' cubic sampling leaves a ragged outline once it is binary.
     binary = cv2.threshold(alignment.move_image(mask), 127, 255, cv2.THRESH_BINARY)[1]
-    if cv2.countNonZero(binary[:_HEAD_ROWS]) > _HEAD_ROWS * _MAX_HEAD_WIDTH_PX:
-        return None
+    rules = {
+        "segmenter sees no person": cutout.confidence < settings.min_confidence,
+        "segmenter sees no legs": leg_visibility < settings.min_leg_visibility,
+        "mask shorter than its box": cover < settings.min_box_cover,
+        "mask in pieces": main_share < settings.min_main_share,
+        "mask too thin": fill < settings.min_fill,
+        "mask too wide": fill > settings.max_fill,
+        "head too wide": cv2.countNonZero(binary[:_HEAD_ROWS]) > _HEAD_ROWS * settings.max_head_width_px,
+    }
+    if reason := next((name for name, fails in rules.items() if fails), None):
+        return reason
     quality = cutout.confidence * main_share * min(cover, 1)
     return Body(binary, skeleton, grey, _band_colours(picture, cutout.region, mask), quality, eye_depth)
 

@@ -2,12 +2,22 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import Field
+
+from gaitlu.pipeline.settings import Settings
 
 _HIP_ROW, _KNEE_ROW = 40, 44  # of 64: the torso ends above the first, and only legs lie below the second
 _HALF_STEP_S = 0.25
-_MIN_TORSO_IOU = 0.56
-_MAX_EYE_WANDER = 0.022  # of the box's height, on average. A lone walker's is about 0.01.
-_MAX_COLOUR_CHANGE = 50.0  # summed over Y, U and V, in levels. Walking into shade changes less in a third of a second.
+
+
+class SequenceSettings(Settings):
+    min_torso_iou: float = Field(default=0.56, ge=0, le=1)  # with the second around the frame
+    # summed over Y, U and V, in levels. Walking into shade changes less in a third of a second.
+    max_colour_change: float = Field(default=50, gt=0)
+    # of the box's height, on average. A lone walker's is about 0.01.
+    max_eye_wander: float = Field(default=0.022, gt=0)
+    # A change of frame rate repeats a frame or two. More is a freeze, or someone who stands, and ends a sequence.
+    max_repeats: int = Field(default=2, ge=0)
 
 
 def torso_agreement(silhouettes: np.ndarray, fps: float) -> np.ndarray:
@@ -17,22 +27,17 @@ def torso_agreement(silhouettes: np.ndarray, fps: float) -> np.ndarray:
     return np.count_nonzero(torsos & usual, axis=(1, 2)) / np.maximum(np.count_nonzero(torsos | usual, axis=(1, 2)), 1)
 
 
-def odd_frames(silhouettes: np.ndarray, fps: float) -> np.ndarray:
-    return torso_agreement(silhouettes, fps) < _MIN_TORSO_IOU
-
-
-def swap_frames(colours: np.ndarray, fps: float) -> np.ndarray:
-    """Frames at which the clothes' colours [T, band, YUV] change at once and stay changed."""
+def colour_change(colours: np.ndarray, fps: float) -> np.ndarray:
+    """How much the clothes' colours [T, band, YUV] differ between the moments before and after each frame."""
     reach = max(2, round(fps / 3))
     padded = np.pad(colours, ((reach, reach), (0, 0), (0, 0)), mode="edge")
     medians = np.median(sliding_window_view(padded, reach, axis=0), axis=-1)
-    change = np.abs(medians[: len(colours)] - medians[reach : reach + len(colours)]).sum(axis=2).mean(axis=1)
-    return change > _MAX_COLOUR_CHANGE
+    return np.abs(medians[: len(colours)] - medians[reach : reach + len(colours)]).sum(axis=2).mean(axis=1)
 
 
-def holds_two(eye_depths: np.ndarray) -> bool:
-    """Whether a box holds two people who walk together. Its top then keeps moving between their heads."""
-    return bool(np.abs(eye_depths - np.median(eye_depths)).mean() > _MAX_EYE_WANDER)
+def eye_wander(eye_depths: np.ndarray) -> float:
+    """The top of a box that holds two people who walk together keeps moving between their heads."""
+    return float(np.abs(eye_depths - np.median(eye_depths)).mean())
 
 
 def standing_frames(silhouettes: np.ndarray, fps: float, min_leg_motion: float) -> np.ndarray:

@@ -62,7 +62,7 @@ def test_cars_are_nobody_and_people_at_a_table_do_not_walk():
     walks, (summary,) = walks_of(SHARED / "clips/car-detection.mp4")
     assert not walks and summary.nobody
     walks, (summary,) = walks_of(SHARED / "clips/one-by-one-person-detection.mp4", spans=[Span(1, 9, 17)])
-    assert not walks and summary.funnel["boxes"]["not walking"] > 60
+    assert not walks and sum(map(summary.funnel["boxes"].get, ["not walking", "legs do not move"], [0, 0])) > 60
 
 
 def test_the_gpu_code_on_cpu_tensors_agrees_with_the_cpu_path():

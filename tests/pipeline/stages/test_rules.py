@@ -14,8 +14,9 @@ from gaitlu.pipeline.stages.assemble import assemble
 from gaitlu.pipeline.stages.box_rules import FilterSettings, judge_boxes, keep_usable
 from gaitlu.pipeline.stages.boxes import ious
 from gaitlu.pipeline.stages.detect import choose_between, choose_frames
-from gaitlu.pipeline.stages.mask_rules import Body, clean_mask, make_body
+from gaitlu.pipeline.stages.mask_rules import Body, MaskSettings, clean_mask, make_body
 from gaitlu.pipeline.stages.segment import Cutout
+from gaitlu.pipeline.stages.sequence_rules import SequenceSettings
 from gaitlu.pipeline.stages.track import TrackSettings, track_people
 from gaitlu.pipeline.video.frame import Frame, Person
 from support import stick_walker
@@ -90,7 +91,7 @@ def test_legs_whose_pixels_do_not_change_are_never_segmented():
     frames = [Frame(t / FPS, still, people=[Person(0, box(100))]) for t in range(100)]
     tally = Tally()
     assert sum(len(frame.people) for frame in keep_usable(frames, RULES, FPS, tally)) < FPS
-    assert tally.funnel()["boxes"]["not walking"] > 75
+    assert tally.funnel()["boxes"]["legs do not move"] > 75
 
 
 def sequences_of(silhouettes, colours=None, eye_depths=None):
@@ -100,10 +101,14 @@ def sequences_of(silhouettes, colours=None, eye_depths=None):
     frames = []
     for t, silhouette in enumerate(silhouettes):
         body = (
-            None if silhouette is None else Body(silhouette, None, None, np.full((4, 3), colours[t]), 1, eye_depths[t])
+            "empty mask"
+            if silhouette is None
+            else Body(silhouette, None, None, np.full((4, 3), colours[t]), 1, eye_depths[t])
         )
         frames.append((Frame(t / FPS, PICTURE, people=[Person(0, box(100), 0)]), [body]))
-    found = [(round(part[0].time_s * FPS), len(part)) for part in assemble(frames, RULES, FPS, tally)]
+    found = [
+        (round(part[0].time_s * FPS), len(part)) for part in assemble(frames, RULES, SequenceSettings(), FPS, tally)
+    ]
     assert sum(tally.funnel()["boxes"].values()) == count
     return found, tally.funnel()["boxes"]
 
@@ -126,7 +131,10 @@ def test_a_broken_mask_or_a_blob_ends_a_sequence():
     silhouettes = list(walk(90))
     silhouettes[30] = None
     silhouettes[60] = cv2.dilate(silhouettes[60], np.ones((15, 15), np.uint8))
-    assert sequences_of(silhouettes) == ([(0, 30), (31, 29), (61, 29)], {"broken mask": 2, "kept": 88})
+    assert sequences_of(silhouettes) == (
+        [(0, 30), (31, 29), (61, 29)],
+        {"empty mask": 1, "torso unlike its neighbours": 1, "kept": 88},
+    )
 
 
 def test_a_change_of_clothes_is_a_swap_and_walking_into_shade_is_not():
@@ -158,17 +166,19 @@ def test_cleaning_removes_specks_and_pinholes_and_keeps_the_rest():
 def test_broken_masks_are_rejected_and_joints_follow_the_silhouette():
     picture, region, person = picture_of(smooth_image(0, 192, 192)), np.array([0, 0, 192, 192.0]), box(60, 176, 160)
     joints = np.tile([97.0, 96, 1], (17, 1))  # half-way down the middle of the figure
-    body = make_body(Cutout(figure(), region, joints), picture, person, with_grey=True)
+    body = make_body(Cutout(figure(), region, joints), picture, person, MaskSettings(), with_grey=True)
     assert set(np.unique(body.silhouette)) == {0, 255} and body.grey.shape == (64, 64)
     assert np.allclose(body.skeleton[:, :2], 32, atol=1)
     legless, blob = figure(), np.pad(np.full((160, 80), 255, np.uint8), ((16, 16), (56, 56)))
     legless[120:] = 0
-    for cutout in (
-        *(Cutout(mask, region) for mask in (legless, blob, np.zeros_like(blob))),
-        Cutout(figure(), region, joints, confidence=0.1),
-        Cutout(figure(), region, joints * [1, 1, 0.1]),
-    ):
-        assert make_body(cutout, picture, person, with_grey=False) is None
+    for reason, cutout in {
+        "mask shorter than its box": Cutout(legless, region),
+        "mask too wide": Cutout(blob, region),
+        "empty mask": Cutout(np.zeros_like(blob), region),
+        "segmenter sees no person": Cutout(figure(), region, joints, confidence=0.1),
+        "segmenter sees no legs": Cutout(figure(), region, joints * [1, 1, 0.1]),
+    }.items():
+        assert make_body(cutout, picture, person, MaskSettings(), with_grey=False) == reason
 
 
 def test_funnels_add_up():

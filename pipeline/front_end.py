@@ -1,0 +1,89 @@
+"""A front end finds the people of a video and cuts them out. The stages after it do not ask how."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Protocol
+
+import numpy as np
+
+from gaitlu.pipeline.config import BuildSettings
+from gaitlu.pipeline.models.bundle import Models
+from gaitlu.pipeline.parallel import batches, map_ahead
+from gaitlu.pipeline.stages.background import cut_out, subtract_background
+from gaitlu.pipeline.stages.detect import choose_between, choose_frames, detection_step
+from gaitlu.pipeline.stages.segment import Cutout
+from gaitlu.pipeline.stages.track import track_people
+from gaitlu.pipeline.video.frame import Frame
+
+MAX_BATCH_FRAMES = 40  # bounds the pictures held while a batch fills
+
+
+class FrontEnd(Protocol):
+    def track(self, frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
+        """The same frames in order, with `people` filled."""
+
+    def cut_out(self, people: Sequence[tuple[Frame, np.ndarray]]) -> list[Cutout]:
+        """The person in each box. Several threads call this at once."""
+
+
+class StreetFrontEnd:
+    """A detector and a segmenter."""
+
+    def __init__(self, models: Models, settings: BuildSettings) -> None:
+        assert models.detector and models.segmenter, "the models were prepared for another preset"
+        self._detector, self._segmenter = models.detector, models.segmenter
+        self._models, self._settings = models, settings
+
+    def track(self, frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
+        settings = self._settings
+        # Whoever comes and goes between two looks half a sequence apart is too brief to keep. So empty stretches get
+        # only those looks, and nothing is lost.
+        step = detection_step(fps, settings.detect)
+        sparse_step = step * max(1, round(settings.filter.min_frames(fps) / 2 / step))
+        frames = self._detect_chosen(choose_frames(frames, sparse_step), sparse_step)
+        frames = self._detect_chosen(choose_between(frames, step, settings.track.start_score), step)
+        return track_people(frames, settings.track, fps / step)
+
+    def cut_out(self, people: Sequence[tuple[Frame, np.ndarray]]) -> list[Cutout]:
+        return self._segmenter([(frame.picture, box) for frame, box in people])
+
+    def _detect_chosen(self, choices: Iterable[tuple[Frame, bool]], step: int) -> Iterator[Frame]:
+        models = self._models
+        groups = batches(choices, lambda choice: choice[1], models.frames_per_batch, MAX_BATCH_FRAMES)
+        return chain.from_iterable(map_ahead(models.pool, self._detect, groups, batches_ahead(models, step)))
+
+    def _detect(self, batch: list[tuple[Frame, bool]]) -> list[Frame]:
+        chosen = [frame for frame, is_chosen in batch if is_chosen]
+        pictures = [frame.picture for frame in chosen]
+        results = self._detector(pictures, self._settings.detect, self._settings.filter.min_height_px)
+        for frame, found in zip(chosen, results):
+            frame.detections = found
+        return [frame for frame, _ in batch]
+
+
+class StaticCameraFrontEnd:
+    """Background subtraction, which needs no model."""
+
+    def __init__(self, models: Models, settings: BuildSettings) -> None:
+        self._settings = settings
+
+    def track(self, frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
+        return track_people(subtract_background(frames, self._settings.background, fps), self._settings.track, fps)
+
+    def cut_out(self, people: Sequence[tuple[Frame, np.ndarray]]) -> list[Cutout]:
+        return [cut_out(frame, box) for frame, box in people]
+
+
+_BY_PRESET: dict[str, type[StreetFrontEnd | StaticCameraFrontEnd]] = {
+    "street": StreetFrontEnd,
+    "static-camera": StaticCameraFrontEnd,
+}
+
+
+def make_front_end(models: Models, settings: BuildSettings) -> FrontEnd:
+    return _BY_PRESET[settings.preset](models, settings)
+
+
+def batches_ahead(models: Models, frames_per_batch: int) -> int:
+    """Batches in flight: enough to feed every thread, and few enough that their pictures fit in memory."""
+    return 1 if models.frames_per_batch > 1 else max(1, min(2 * models.threads, MAX_BATCH_FRAMES // frames_per_batch))

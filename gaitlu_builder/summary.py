@@ -51,6 +51,8 @@ def format_summary(summary: dict[str, Any]) -> str:
             f"{summary['bytes'] / 1e6:,.1f} MB in {counted(summary['shards'], 'shard')}, "
             f"{summary['bytes'] / summary['frames']:,.0f} bytes a frame"
         )
+    if summary["rules_version"]:
+        lines["rules"] = f"version {summary['rules_version']}"
     lines["flow"] = f"from the {summary['flow_source']} image" if summary["flow_source"] else "none"
     if summary["models"]:
         lines["models"] = ", ".join(f"{role} {digest[:12]}" for role, digest in summary["models"].items())

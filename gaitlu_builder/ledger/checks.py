@@ -17,21 +17,18 @@ from tqdm import tqdm
 
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.index import INDEX_NAME, INDEX_SCHEMA, read_index
-from gaitlu.pipeline.format.sequence import BITS_WIDTH, NARROW_PX
+from gaitlu.pipeline.format.modalities import MODALITIES
 from gaitlu.pipeline.format.shard import SHARD_NAME, Member, locate_members, shard_file
 from gaitlu.pipeline.format.store import Store
-from gaitlu.pipeline.stages.normalise import SIZE_PX
 from gaitlu.wording import counted
 
 _THREADS = min(4, os.cpu_count() or 1)  # each may hold one remote shard in memory
-# Each array's type, and its shapes after the first axis. None of them has room for a colour picture.
-_ARRAYS: dict[str, tuple[str, set[tuple[int, ...]]]] = {
-    "ids": ("S", {()}),
-    "frames": ("<i4", {()}),
-    "silhouettes": ("u1", {(SIZE_PX, width) for width in (BITS_WIDTH, NARROW_PX, SIZE_PX)}),
-    "skeletons": ("<f2", {(17, 3)}),
-    "flow": ("u1", {()}),
-    "flow_offsets": ("<i8", {()}),
+# Each array's type, and its shapes after the first axis.
+_ARRAYS: dict[str, tuple[str, tuple[tuple[int, ...], ...]]] = {
+    "ids": ("S", ((),)),
+    "frames": ("<i4", ((),)),
+    **{modality.name: (modality.dtype, modality.frame_shapes) for modality in MODALITIES},
+    **{modality.offsets: ("<i8", ((),)) for modality in MODALITIES if modality.compressed},
 }
 
 
@@ -119,13 +116,16 @@ def _contents(file: IO[bytes]) -> tuple[list[str], np.ndarray]:
         right_type = member.dtype.kind == "S" if name == "ids" else member.dtype == dtype
         if not (right_type and member.shape and member.shape[1:] in shapes):
             raise ShardError(f"holds {name} as {member.dtype} {list(member.shape)}, which is not expected")
-    if not {"ids", "frames", "silhouettes"} <= members.keys() or ("flow" in members) != ("flow_offsets" in members):
+    stored = [modality for modality in MODALITIES if modality.required or modality.name in members]
+    offsets = {modality.offsets for modality in stored if modality.compressed}
+    if members.keys() != {"ids", "frames", *(modality.name for modality in stored), *offsets}:
         raise ShardError("lacks a field")
     ids, frames = _read(file, members["ids"]), _read(file, members["frames"])
     total = int(frames.sum())
-    lengths = {"ids": len(frames), "silhouettes": total, "skeletons": total, "flow_offsets": total + 1}
-    if "flow" in members:
-        lengths["flow"] = int(_read(file, members["flow_offsets"]).max(initial=0))
+    lengths = {"ids": len(frames)} | dict.fromkeys(offsets, total + 1)
+    for modality in stored:
+        size = int(_read(file, members[modality.offsets]).max(initial=0)) if modality.compressed else total
+        lengths[modality.name] = size
     if wrong := [name for name, member in members.items() if member.shape[0] != lengths.get(name, member.shape[0])]:
         raise ShardError(f"holds more or less in {', '.join(wrong)} than its sequences need")
     return [name.decode() for name in ids.tolist()], frames

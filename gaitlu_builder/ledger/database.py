@@ -1,7 +1,7 @@
 """The ledger: what resume and opt-out need to know, and a dataset must not hold.
 
-It is saved before the index, so it may run ahead of the dataset but never behind. The index has the last word:
-`reconcile` takes back every span that has a sequence which the index lacks, whether through a crash or a repair.
+It is saved before the index, so after a crash or a repair it may list sequences that the dataset lacks. The index
+decides: `reconcile` marks the spans of such sequences as not done.
 """
 
 import json
@@ -20,7 +20,7 @@ from gaitlu.pipeline.format.store import Store
 LEDGER_VERSION = 1
 LEDGER_NAME = "ledger.sqlite"
 
-# A video is content. Its sources are the links and paths that lead to it, and its fingerprints the bytes they gave.
+# A video has sources (the links and paths that lead to it) and fingerprints (hashes of the files that they gave).
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE videos (
@@ -87,7 +87,7 @@ def open_ledger(dataset: Store) -> Iterator["Ledger"]:
     with dataset_lock(dataset) as lock:
         beside, path = ledger_store(dataset), lock.folder / LEDGER_NAME
         if beside.path is None:
-            _empty(lock)  # the stored ledger is the true one
+            _empty(lock)  # a working copy left by a crash may be older than the stored ledger
             if beside.exists(LEDGER_NAME):
                 Store(lock.folder).write(LEDGER_NAME, beside.read(LEDGER_NAME))
         path.touch()

@@ -73,7 +73,7 @@ class _Lease:
     def __init__(self, dataset: Store, account: str) -> None:
         self._dataset = dataset
         self._store = ledger_store(dataset)
-        # The file lock already excludes this account, so a lease in its name was left by a crash.
+        # This user holds the local file lock, so an existing lease under the same name was left by a crash.
         self._holder = f"{socket.gethostname()} ({account[:8]})"
         self._lost = False
 

@@ -1,4 +1,4 @@
-"""Where and when a walker passed: enough to know the same walk again when a video is built a second time."""
+"""Where and when a walker passed: enough to recognise the same walk when a video is built a second time."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -22,6 +22,7 @@ from zlib_ng import zlib_ng
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.index import INFO_COLUMNS, read_index
 from gaitlu.pipeline.format.manifest import read_manifest
+from gaitlu.pipeline.format.modalities import FLOW, SILHOUETTES, SKELETONS
 from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo, unpack_flow, unpack_pixels
 from gaitlu.pipeline.format.shard import Member, locate_members, shard_file
 from gaitlu.pipeline.format.store import Store
@@ -96,7 +97,7 @@ class Dataset:
         count = int(self.frames[row]) - start if count is None else count
         if start < 0 or start + count > self.frames[row]:
             raise IndexError(f"frames {start} to {start + count} of a sequence of {self.frames[row]}")
-        return self._read(row, "silhouettes", int(self._starts[row]) + start, count)
+        return self._read(row, SILHOUETTES.name, int(self._starts[row]) + start, count)
 
     def silhouettes(self, row: int, frames: np.ndarray | None = None) -> np.ndarray:
         """uint8 [T, 64, 64]: the whole sequence, or the given frames of it."""
@@ -106,13 +107,13 @@ class Dataset:
         return unpack_pixels(self.pixels(row, first, int(np.max(frames)) + 1 - first)[np.subtract(frames, first)])
 
     def has_skeletons(self, row: int) -> bool:
-        return "skeletons" in self._locate(row)[1]
+        return SKELETONS.name in self._locate(row)[1]
 
     def skeletons(self, row: int) -> np.ndarray | None:
         """float16 [T, 17, (x, y, visibility)], or None if the segmenter gave no landmarks."""
         if not self.has_skeletons(row):
             return None
-        return self._read(row, "skeletons", int(self._starts[row]), int(self.frames[row]))
+        return self._read(row, SKELETONS.name, int(self._starts[row]), int(self.frames[row]))
 
     def flow(self, row: int, frames: np.ndarray | None = None) -> np.ndarray:
         """float32 [N, 64, 64, (x, y)] from each given frame (default: all but the last) to the one after it."""
@@ -126,10 +127,10 @@ class Dataset:
         return PackedSequence(self.info(row), self.pixels(row), self.skeletons(row), self._deflated_flow(row))
 
     def _deflated_flow(self, row: int) -> list[bytes] | None:
-        if "flow" not in self._locate(row)[1]:
+        if FLOW.name not in self._locate(row)[1]:
             return None
-        offsets = self._read(row, "flow_offsets", int(self._starts[row]), int(self.frames[row]))
-        content = self._read(row, "flow", int(offsets[0]), int(offsets[-1] - offsets[0])).tobytes()
+        offsets = self._read(row, FLOW.offsets, int(self._starts[row]), int(self.frames[row]))
+        content = self._read(row, FLOW.name, int(offsets[0]), int(offsets[-1] - offsets[0])).tobytes()
         return [content[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
 
     @cached_property
@@ -183,7 +184,7 @@ class Dataset:
 
 
 class _LocalCopies:
-    """Shards of a remote dataset, fetched on first use into a folder that goes when its maker does."""
+    """Shards of a remote dataset, fetched on first use. The process that made their folder removes it."""
 
     def __init__(self, remote: Store) -> None:
         self._remote = remote

@@ -10,7 +10,7 @@ from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.stages.flow import FlowSource
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 
 
@@ -35,6 +35,7 @@ class Manifest(BaseModel):
     kind: Literal["built", "imported"]
     layout: str | None = None  # of an import: casia-b, grew, ...
     flow_source: FlowSource | None = None  # None: no flow is stored
+    rules_version: int | None = None  # of a build: `RULES_VERSION` of the release that made its sequences
     settings: dict[str, Any] = {}
     models: dict[str, str] = {}  # SHA-256 by role: detector, segmenter, view
     # Counts by unit (videos, frames, boxes, tracks, sequences), then by outcome: "kept" or a reason for dropping.
@@ -42,7 +43,8 @@ class Manifest(BaseModel):
     seal: Seal | None = None
 
     def write(self, store: Store) -> None:
-        store.write(MANIFEST_NAME, f"{self.model_dump_json(indent=2)}\n".encode())
+        current = self.model_copy(update={"format_version": FORMAT_VERSION})
+        store.write(MANIFEST_NAME, f"{current.model_dump_json(indent=2)}\n".encode())
 
 
 def read_manifest(store: Store) -> Manifest:
@@ -53,6 +55,8 @@ def read_manifest(store: Store) -> Manifest:
                 f"{store} has format version {values['format_version']}, and this gaitlu reads up to "
                 f"{FORMAT_VERSION}. Upgrade gaitlu."
             )
+        if values["format_version"] == 1 and values["kind"] == "built":
+            values["rules_version"] = 1  # the only rules that wrote this format
         return Manifest.model_validate(values)
     except (FileNotFoundError, NotADirectoryError):
         raise GaitluError(

@@ -93,7 +93,7 @@ def unpack_pixels(pixels: np.ndarray) -> np.ndarray:
 def pack_flow(flow: np.ndarray) -> list[bytes]:
     """Each frame is deflated alone, so that a few can be read without the rest."""
     steps = np.rint(flow * FLOW_STEPS_PER_PX).clip(-127, 127).astype(np.int8).transpose(0, 3, 1, 2)
-    differences = np.diff(steps, axis=2, prepend=np.int8(0))  # smooth down the rows; int8 wraps and unwraps
+    differences = np.diff(steps, axis=2, prepend=np.int8(0))  # small values deflate well; overflow cancels
     return [_deflate(frame.tobytes()) for frame in differences]
 
 

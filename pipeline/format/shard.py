@@ -14,12 +14,15 @@ from typing import IO, Any
 import numpy as np
 
 from gaitlu.pipeline.format.index import index_row
+from gaitlu.pipeline.format.modalities import MODALITIES
 from gaitlu.pipeline.format.sequence import PackedSequence
 from gaitlu.pipeline.format.store import Store
 
 SHARD_FOLDER = "shards"
 SHARD_NAME = re.compile("[0-9a-f]{64}")
 SHARD_BYTES = 64 * 2**20
+
+_Layout = tuple[tuple[int, ...] | None, ...]  # each modality's frame shape, or None where a sequence lacks it
 
 
 def shard_file(shard: str) -> str:
@@ -34,11 +37,11 @@ class ShardWriter:
         self._shard_bytes = shard_bytes
         self._rows: list[dict[str, Any]] = []
         # A shard's arrays are rectangular, so sequences of different layouts wait for different shards.
-        self._waiting: dict[tuple[int, bool, bool], list[PackedSequence]] = defaultdict(list)
-        self._waiting_bytes: dict[tuple[int, bool, bool], int] = defaultdict(int)
+        self._waiting: dict[_Layout, list[PackedSequence]] = defaultdict(list)
+        self._waiting_bytes: dict[_Layout, int] = defaultdict(int)
 
     def add(self, sequence: PackedSequence) -> None:
-        layout = (sequence.pixels.shape[-1], sequence.skeletons is None, sequence.flow is None)
+        layout = _layout_of(sequence)
         self._waiting[layout].append(sequence)
         self._waiting_bytes[layout] += sequence.nbytes
         if self._waiting_bytes[layout] >= self._shard_bytes:
@@ -55,7 +58,7 @@ class ShardWriter:
         rows, self._rows = self._rows, []
         return rows
 
-    def _flush(self, layout: tuple[int, bool, bool]) -> None:
+    def _flush(self, layout: _Layout) -> None:
         # Ids are random, so this order says nothing about when a walker passed.
         sequences = sorted(self._waiting.pop(layout), key=lambda sequence: sequence.info.id)
         del self._waiting_bytes[layout]
@@ -68,18 +71,27 @@ class ShardWriter:
             start += len(sequence.pixels)
 
 
+def _layout_of(sequence: PackedSequence) -> _Layout:
+    parts = (getattr(sequence, modality.field) for modality in MODALITIES)
+    return tuple(None if part is None else getattr(part, "shape", ())[1:] for part in parts)
+
+
 def _encode(sequences: list[PackedSequence]) -> memoryview:
     arrays: dict[str, Any] = {
         "ids": np.array([sequence.info.id for sequence in sequences], "S"),
         "frames": np.array([len(sequence.pixels) for sequence in sequences], np.int32),
-        "silhouettes": np.concatenate([sequence.pixels for sequence in sequences]),
     }
-    if skeletons := [sequence.skeletons for sequence in sequences if sequence.skeletons is not None]:
-        arrays["skeletons"] = np.concatenate(skeletons)
-    # A sequence's last frame has no flow. An empty entry keeps flow and silhouettes on one frame count.
-    if flow := [frame for sequence in sequences if sequence.flow is not None for frame in (*sequence.flow, b"")]:
-        arrays["flow"] = np.frombuffer(b"".join(flow), np.uint8)
-        arrays["flow_offsets"] = np.cumsum([0, *map(len, flow)], dtype=np.int64)
+    for modality in MODALITIES:
+        parts = [getattr(sequence, modality.field) for sequence in sequences]
+        if parts[0] is None:
+            continue
+        if modality.compressed:
+            # A sequence's last frame has no flow. An empty entry keeps every modality on one frame count.
+            frames = [frame for part in parts for frame in (*part, b"")]
+            arrays[modality.name] = np.frombuffer(b"".join(frames), modality.dtype)
+            arrays[modality.offsets] = np.cumsum([0, *map(len, frames)], dtype=np.int64)
+        else:
+            arrays[modality.name] = np.concatenate(parts)
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     return buffer.getbuffer()

@@ -93,7 +93,7 @@ def open_ledger(dataset: Store) -> Iterator["Ledger"]:
         path.touch()
         path.chmod(0o600)
         try:
-            with closing(sqlite3.connect(path)) as connection:
+            with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
                 yield Ledger(connection, beside, lock)
         except sqlite3.Error as error:
             raise GaitluError(f"Cannot use the ledger {beside}: {error}") from error
@@ -111,7 +111,7 @@ def _empty(lock: DatasetLock) -> None:
 
 
 class Ledger:
-    """Keys of sources are stored as hashes, so a link's secrets are not. Use it from one thread."""
+    """Keys of sources are stored as hashes, so a link's secrets are not. Use it from one thread at a time."""
 
     def __init__(self, connection: sqlite3.Connection, store: Store, lock: DatasetLock) -> None:
         self.store = store

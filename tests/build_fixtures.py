@@ -2,20 +2,20 @@
 
 import hashlib
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import nullcontext
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.metadata import version
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from gaitlu.building import download, request
+from gaitlu.building import download
 from gaitlu.cluster import machines
-from gaitlu.cluster.worker import Worker
+from gaitlu.cluster.worker import Worker, WorkerFault
 from gaitlu.pipeline.config import PRESETS
+from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.sequence import new_id
 from gaitlu.pipeline.models.bundle import Models, prepare_models
@@ -75,42 +75,44 @@ def expected():
 _RESULTS = {}  # many tests build the same few videos
 
 
-def with_new_id(walk):
-    return replace(walk, sequence=replace(walk.sequence, info=replace(walk.sequence.info, id=new_id())))
+def with_new_ids(walks):
+    renamed = defaultdict(new_id)
+
+    def rename(info):
+        return replace(info, **{name: renamed[old] for name in ("id", "walker") if (old := getattr(info, name, None))})
+
+    return [replace(walk, sequence=replace(walk.sequence, info=rename(walk.sequence.info))) for walk in walks]
 
 
 @pytest.fixture
 def workers(monkeypatch):
     """Threads in place of Ray actors. `tasks` lists what they were given; `before(task)` may raise, or wait."""
-    state = SimpleNamespace(tasks=[], hired=0, before=lambda task: None)
+    import fake_ray
+    from gaitlu.cluster import pool, transfer
 
-    class Runner:
-        frames = 0
+    state = SimpleNamespace(tasks=[], hired=0, before=lambda task: None, node=lambda: fake_ray.HOME)
 
-        def __init__(self, bundle, settings, threads):
+    class ThreadWorker(Worker):
+        def __init__(self):
+            super().__init__()
             state.hired += 1
-            self.worker, self.setup = Worker(), (bundle, settings.of_pipeline(), "cpu", threads, version("gaitlu"))
+            self.node = state.node()
 
-        def start(self):
-            assert self.worker.load(*self.setup) is None
+        def status(self):
+            return self.node, self._frames
 
-        def run(self, task):
+        def run(self, task, path, _status):
             state.tasks.append(task)
-            state.before(task)
-            key = (task.file.fingerprint, task.span, task.audit, self.setup[1])
-            result = _RESULTS[key] = _RESULTS.get(key) or self.worker.run(task, task.file.path)
+            try:
+                state.before(task)
+            except (GaitluError, WorkerFault) as error:
+                return error
+            key = (task.file.fingerprint, task.file.info, task.span, task.audit, self._settings)
+            result = _RESULTS.get(key) or super().run(task, path)
             if isinstance(result, Exception):
-                raise result
-            return replace(result, walks=[with_new_id(walk) for walk in result.walks])
-
-        def is_near(self, file):
-            return True
-
-        def holds(self, file):
-            return False
-
-        def kill(self):
-            pass
+                return result
+            _RESULTS[key] = result
+            return replace(result, walks=with_new_ids(result.walks))
 
     class Prober:
         def __init__(self, settings, timeout_s):
@@ -122,7 +124,10 @@ def workers(monkeypatch):
         def close(self):
             pass
 
-    monkeypatch.setattr(request, "Actors", lambda _, bundle, settings: lambda n: Runner(bundle, settings, n))
+    monkeypatch.setattr(pool, "ray", fake_ray)
+    monkeypatch.setattr(transfer, "ray", fake_ray)
+    monkeypatch.setattr(transfer, "NodeAffinitySchedulingStrategy", lambda node, soft: node)
+    monkeypatch.setattr(pool, "Worker", ThreadWorker)
     monkeypatch.setattr(machines.ThisMachine, "running", lambda self: nullcontext())
     monkeypatch.setattr(download, "Prober", Prober)
     return state

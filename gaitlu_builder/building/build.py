@@ -1,36 +1,37 @@
 """A whole build, as a function."""
 
+import errno
+import os
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow.compute as pc
 
 from gaitlu.building.audit import prepare_audit_folder, write_audit
+from gaitlu.building.download import Arrival, Downloader
 from gaitlu.building.plan import BuildPlan, Failure
 from gaitlu.building.progress import Progress
-from gaitlu.building.request import (
-    Changes,
-    PathLike,
-    Videos,
-    explaining_full_disk,
-    read_inputs,
-    read_models,
-    read_settings,
-    run_on_ray,
-)
-from gaitlu.building.schedule import Scheduler
-from gaitlu.building.settings import JobSettings
-from gaitlu.building.stopping import stop_on_signals
+from gaitlu.building.schedule import SPARE_VIDEOS, Scheduler
+from gaitlu.building.settings import JobSettings, choose_settings
 from gaitlu.building.writer import DatasetWriter, check_destination, describe_build
 from gaitlu.cluster.machines import find_machines
+from gaitlu.cluster.tasks import SpanResult
 from gaitlu.ledger.database import Ledger, open_ledger
-from gaitlu.ledger.lock import DatasetLock, digest
-from gaitlu.pipeline.errors import GaitluError
+from gaitlu.ledger.lock import digest
+from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import Funnel
-from gaitlu.sources import expand
+from gaitlu.pipeline.models.bundle import ModelBundle, prepare_models
+from gaitlu.pipeline.signals import interruptible, stop_requests
+from gaitlu.pipeline.video.spans import Span
+from gaitlu.sources import Listing, expand, read_sources
+
+PathLike = str | os.PathLike[str]
+Videos = PathLike | Iterable[PathLike]
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def build(
     *,
     videos_list: PathLike | None = None,
     preset: str | None = None,
-    settings: Changes = None,
+    settings: JobSettings | Mapping[str, Any] | None = None,
     models: PathLike | None = None,
     device: str = "auto",
     workers: int | None = None,
@@ -67,57 +68,116 @@ def build(
     `settings` takes the keys of `--set`, as in `{"video.span_s": 60}`. An input that fails is listed in the result.
     GaitluError means that the build as a whole could not go on; what it had finished is kept.
     """
-    started_s = time.perf_counter()
-    chosen, listing, store = read_settings(preset, settings), read_inputs(videos, videos_list), Store(output)
-    check_destination(store)
-    audit_folder = None if audit is None else Path(audit).expanduser().resolve()
-    if audit_folder:
-        prepare_audit_folder(audit_folder, store)
-    with (
-        stop_on_signals() as stop,
-        explaining_full_disk(),
-        closing(Progress(quiet)) as progress,
-        find_machines(ray_address, device, workers, chosen.workers) as machines,
-    ):
-        bundle = read_models(chosen, models, machines)
-        with open_ledger(store) as ledger:
-            wanted = describe_build(chosen.of_pipeline(), bundle.hashes)
-            recorder = DatasetWriter(store, ledger, wanted, chosen.commit.every_s, progress.note)
-            listing = expand(listing, chosen.fetch, _KeptPlaylists(ledger))  # type: ignore[arg-type]
-            ledger.save()
-            roster = BuildPlan(listing, recorder, chosen, progress)
-            scheduler = Scheduler(roster, chosen, _downloads_folder(chosen, ledger.lock), progress, bool(audit_folder))
-            try:
-                run_on_ray(scheduler, machines, bundle, chosen, stop)
-            except BaseException:
-                with suppress(OSError, GaitluError):  # the first error is the one to report
-                    recorder.commit()
-                raise
-            with stop.held_back():
-                recorder.commit()
-            roster.note_withheld_subjects()
-            if audit_folder:
-                write_audit(audit_folder, listing.sources, store, ledger, progress.note)
-    return BuildResult(
-        dataset=store.location,
-        sequences=recorder.index.num_rows,
-        silhouettes=pc.sum(recorder.index["frames"]).as_py() or 0,
-        funnel=recorder.manifest.funnel,
-        inputs=len(listing.sources) + len(listing.failures),
-        already_built=roster.already_built,
-        failures=roster.failures,
-        notes=progress.notes,
-        added_sequences=recorder.added,
-        frames_read=scheduler.frames,
-        seconds=time.perf_counter() - started_s,
-    )
+    chosen = settings if isinstance(settings, JobSettings) else choose_settings(preset, changes=settings)
+    run = BuildRun(videos, videos_list, chosen, models, device, workers, ray_address, quiet)
+    return run.into(Store(output), None if audit is None else Path(audit).expanduser().resolve())
 
 
-def _downloads_folder(settings: JobSettings, lock: DatasetLock) -> Path:
-    """The same on every run, so that one clears up after the last."""
-    if settings.downloads.folder is None:
-        return lock.folder / "downloads"
-    return settings.downloads.folder.expanduser().resolve() / f"gaitlu-{digest(str(lock.folder))[:16]}"
+@dataclass
+class BuildRun:
+    """The steps of a build. An estimate takes the same ones, with its own `plan` and `observe`."""
+
+    videos: Videos
+    videos_list: PathLike | None
+    settings: JobSettings
+    models: PathLike | None = None
+    device: str = "auto"
+    workers: int | None = None
+    ray_address: str | None = None
+    quiet: bool = False
+
+    def plan(self, listing: Listing, writer: DatasetWriter) -> BuildPlan:
+        return BuildPlan(listing, writer, self.settings, self.progress)
+
+    def observe(self, arrival: Arrival, span: Span, result: SpanResult) -> None:
+        """Sees each finished span."""
+
+    def into(self, store: Store, audit: Path | None = None) -> BuildResult:
+        started_s, settings, listing = time.perf_counter(), self.settings, self._read_inputs()
+        check_destination(store)
+        if audit:
+            prepare_audit_folder(audit, store)
+        with (
+            _explaining_stops(),
+            closing(Progress(self.quiet)) as self.progress,
+            find_machines(self.ray_address, self.device, self.workers, settings.workers) as self.machines,
+        ):
+            folder = self.models or os.environ.get("GAITLU_MODELS")
+            pipeline, note = settings.of_pipeline(), self.progress.note
+            bundle = prepare_models(pipeline, Path(folder).expanduser() if folder else None, self.machines.device)
+            with open_ledger(store) as ledger:
+                wanted = describe_build(pipeline, bundle.hashes)
+                writer = DatasetWriter(store, ledger, wanted, settings.commit.every_s, note)
+                listing = expand(listing, settings.fetch, _KeptPlaylists(ledger))  # type: ignore[arg-type]
+                ledger.save()
+                plan = self.plan(listing, writer)
+                try:
+                    frames = self._work(plan, bundle, self._downloads_folder(ledger), bool(audit)) if plan.wanted else 0
+                except BaseException:
+                    with suppress(OSError, GaitluError):  # the first error is the one to report
+                        writer.commit()
+                    raise
+                with stop_requests():
+                    writer.commit()
+                plan.note_withheld_subjects()
+                if audit:
+                    write_audit(audit, listing.sources, store, ledger, note)
+        return BuildResult(
+            dataset=store.location,
+            sequences=writer.index.num_rows,
+            silhouettes=pc.sum(writer.index["frames"]).as_py() or 0,
+            funnel=writer.manifest.funnel,
+            inputs=len(listing.sources) + len(listing.failures),
+            already_built=plan.already_built,
+            failures=plan.failures,
+            notes=self.progress.notes,
+            added_sequences=writer.added,
+            frames_read=frames,
+            seconds=time.perf_counter() - started_s,
+        )
+
+    def _read_inputs(self) -> Listing:
+        names = [self.videos] if isinstance(self.videos, str | os.PathLike) else list(self.videos)
+        if not names and self.videos_list is None:
+            raise SettingsError("Name at least one video, folder or link, or give --videos-list.")
+        return read_sources(list(map(os.fspath, names)), None if self.videos_list is None else Path(self.videos_list))
+
+    def _downloads_folder(self, ledger: Ledger) -> Path:
+        """The same on every run, so that one clears up after the last."""
+        own, chosen = ledger.lock.folder, self.settings.downloads.folder
+        return (
+            own / "downloads" if chosen is None else chosen.expanduser().resolve() / f"gaitlu-{digest(str(own))[:16]}"
+        )
+
+    def _work(self, plan: BuildPlan, bundle: ModelBundle, downloads: Path, audit: bool) -> int:
+        """Returns the count of frames read. The first videos are fetched and probed while Ray starts."""
+        settings, machines = self.settings, self.machines
+        self.progress.say(f"Videos to work on: {len(plan.wanted):,}. Device: {machines.device}.{machines.remark}")
+        with closing(Downloader(plan.wanted, downloads, settings)) as downloader, stop_requests() as stop:
+            downloader.start_more(SPARE_VIDEOS)
+            from gaitlu.cluster.pool import Pool  # imports Ray, which a build with nothing to do is spared
+
+            with machines.running(), closing(Pool(machines, bundle, settings.of_pipeline(), settings.workers)) as pool:
+                scheduler = Scheduler(plan, downloader, pool, settings, self.progress, audit, self.observe)
+                scheduler.run(stop.is_set)
+                self.parallel = machines.capacity() if machines.device == "cuda" else machines.cores()
+                return scheduler.frames
+
+
+@contextmanager
+def _explaining_stops() -> Iterator[None]:
+    try:
+        with interruptible():
+            yield
+    except KeyboardInterrupt:
+        raise GaitluError("Stopped. What was finished is saved, and the same command goes on from there.") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise GaitluError(
+            f"The disk is full ({error.strerror}). What was saved is intact. Make room for the dataset, its ledger "
+            "and the downloads, and run the same command again."
+        ) from error
 
 
 class _KeptPlaylists:

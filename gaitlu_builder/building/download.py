@@ -4,13 +4,12 @@ import shutil
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 
 from gaitlu.building.settings import JobSettings
-from gaitlu.cluster.pool import Events
 from gaitlu.cluster.tasks import VideoFile
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.video.prober import Prober
@@ -38,79 +37,82 @@ def stamp_of(source: Source) -> str | None:
 
 
 class Downloader:
-    """Its methods belong to the scheduler's thread. Downloads go below `folder`, which it empties first and last."""
+    """Its methods belong to one thread, and only `close` waits. It empties `folder` first and last."""
 
-    def __init__(
-        self,
-        sources: Iterable[Source],
-        folder: Path,
-        settings: JobSettings,
-        events: Events,
-        arrived: Callable[[Arrival], None],
-        failed: Callable[[Source, str], None],
-    ) -> None:
-        self._folder = folder
-        self._settings = settings
-        self._events = events
-        self._arrived, self._failed = arrived, failed
+    def __init__(self, sources: Sequence[Source], folder: Path, settings: JobSettings) -> None:
+        self.remaining = len(sources)  # waiting or under way
+        self._folder, self._settings = folder, settings
         self._hosts = HostLimit(settings.fetch)
         self._probe = Prober(settings.video, _PROBE_S)
-        self._files: deque[Source] = deque()
+        self._files = deque(source for source in sources if source.kind == "file")
         self._links: dict[str | None, deque[Source]] = {}  # by host, so that a busy one holds up no other
-        self.remaining = 0  # waiting or under way
         for source in sources:
-            (self._files if source.kind == "file" else self._links.setdefault(source.host, deque())).append(source)
-            self.remaining += 1
-        self._reading = self._downloading = 0
+            if source.kind != "file":
+                self._links.setdefault(source.host, deque()).append(source)
+        self._threads: dict[Source, threading.Thread] = {}
+        self._outcomes: SimpleQueue[tuple[Source, Arrival | Exception]] = SimpleQueue()
         self._bytes: dict[Path, int] = {}  # on disk, by download
-        self._threads: list[threading.Thread] = []
         self._closed = False
         shutil.rmtree(folder, ignore_errors=True)
 
-    def take_in(self, room: int) -> None:
+    def start_more(self, room: int) -> None:
         """Start on more videos, until `room` of them are under way."""
-        limits = self._settings.downloads
-        for host in list(self._links) if self._downloading < min(room, limits.parallel) else ():
-            waiting = self._links[host]
+        limits, reading = self._settings.downloads, sum(source.kind == "file" for source in self._threads)
+        most = min(room, reading + limits.parallel)
+        for host, waiting in list(self._links.items()) if len(self._threads) < most else ():
             while (
                 waiting
-                and self._downloading < min(room - self._reading, limits.parallel)
+                and len(self._threads) < most
                 and sum(self._bytes.values()) < limits.disk_gb * 1e9
                 and self._hosts.try_acquire(waiting[0])
             ):
-                self._downloading += 1
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._bytes[self._folder / waiting[0].key] = 0
                 self._start(waiting.popleft())
             if not waiting:
                 del self._links[host]
-        while self._files and self._reading < min(room - self._downloading, _FILES_AT_ONCE):
-            self._reading += 1
+        for _ in range(min(len(self._files), _FILES_AT_ONCE - reading, room - len(self._threads))):
             self._start(self._files.popleft())
 
-    def discard(self, arrival: Arrival) -> None:
-        self._discard(arrival.source)
+    def finished(self) -> Iterator[tuple[Source, Arrival | str]]:
+        """Each video that has arrived since the last call, or the cause of its failure."""
+        while not self._outcomes.empty():
+            source, outcome = self._outcomes.get()
+            self.remaining -= 1
+            del self._threads[source]
+            if source.kind != "file":
+                self._hosts.release(source)
+            if isinstance(outcome, Arrival):
+                yield source, outcome
+                continue
+            self.discard(source)
+            if isinstance(outcome, OSError):
+                raise outcome  # this machine's fault, such as a full disk: the next download would meet it too
+            # The text of an unforeseen error could hold the link's credentials.
+            known = isinstance(outcome, VideoError)
+            yield source, str(outcome) if known else f"fetching it failed: {type(outcome).__name__}"
+
+    def discard(self, source: Source) -> None:
+        if self._bytes.pop(self._folder / source.key, None) is not None:
+            shutil.rmtree(self._folder / source.key, ignore_errors=True)
 
     def close(self) -> None:
         self._closed = True
         self._probe.close()
         deadline = time.monotonic() + 1  # a stalled download notices only when its socket times out
-        for thread in self._threads:
+        for thread in self._threads.values():
             thread.join(max(0, deadline - time.monotonic()))
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _start(self, source: Source) -> None:
-        if source.kind != "file":
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._bytes[self._folder / source.key] = 0
-        thread = threading.Thread(target=self._work, args=(source,), daemon=True)
-        self._threads = [*(other for other in self._threads if other.is_alive()), thread]
-        thread.start()
+        self._threads[source] = threading.Thread(target=self._work, args=(source,), daemon=True)
+        self._threads[source].start()
 
     def _work(self, source: Source) -> None:
         try:
-            outcome: Arrival | Exception = self._obtain(source)
+            self._outcomes.put((source, self._obtain(source)))
         except Exception as error:
-            outcome = error
-        self._events.put(partial(self._report, source, outcome))
+            self._outcomes.put((source, error))
 
     def _obtain(self, source: Source) -> Arrival:
         folder, started_s, stamp = self._folder / source.key, time.perf_counter(), stamp_of(source)
@@ -130,24 +132,3 @@ class Downloader:
             return Arrival(source, VideoFile(path, fingerprint(path), info, downloaded), stamp, fetch_s)
         except OSError as error:
             raise VideoError(f"cannot read the file: {error.strerror}") from None
-
-    def _report(self, source: Source, outcome: Arrival | Exception) -> None:
-        self.remaining -= 1
-        if source.kind == "file":
-            self._reading -= 1
-        else:
-            self._downloading -= 1
-            self._hosts.release(source)
-        if isinstance(outcome, Arrival):
-            self._arrived(outcome)
-            return
-        self._discard(source)
-        if isinstance(outcome, OSError):
-            raise outcome  # this machine's fault, such as a full disk: the next download would meet it too
-        # The text of an unforeseen error could hold the link's credentials.
-        cause = str(outcome) if isinstance(outcome, VideoError) else f"fetching it failed: {type(outcome).__name__}"
-        self._failed(source, cause)
-
-    def _discard(self, source: Source) -> None:
-        if self._bytes.pop(self._folder / source.key, None) is not None:
-            shutil.rmtree(self._folder / source.key, ignore_errors=True)

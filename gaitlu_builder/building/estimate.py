@@ -4,37 +4,25 @@ import math
 import random
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gaitlu.building.build import BuildRun, PathLike, Videos
 from gaitlu.building.download import Arrival
 from gaitlu.building.plan import BuildPlan, Failure
-from gaitlu.building.progress import Progress, format_duration
-from gaitlu.building.request import (
-    Changes,
-    PathLike,
-    Videos,
-    read_inputs,
-    read_models,
-    read_settings,
-    run_on_ray,
-)
-from gaitlu.building.schedule import Scheduler
-from gaitlu.building.stopping import stop_on_signals
-from gaitlu.building.writer import DatasetWriter, describe_build
-from gaitlu.cluster.machines import find_machines
+from gaitlu.building.settings import JobSettings
+from gaitlu.building.writer import DatasetWriter
 from gaitlu.cluster.tasks import SpanResult
-from gaitlu.ledger.database import open_ledger
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.video.decode import VideoInfo, VideoSettings
 from gaitlu.pipeline.video.spans import OVERLAP_S, Span
 from gaitlu.scratch import scratch_folder
-from gaitlu.sources import Listing, expand
+from gaitlu.sources import Listing
+from gaitlu.wording import format_duration, format_size
 
 
 class Amounts(NamedTuple):
@@ -71,75 +59,46 @@ class Estimate:
         total, unit = self.total, "GPU workers" if self.device == "cuda" else "cores"
         rows = {
             "footage": format_duration(total.footage_s) + spread("footage_s"),
-            "download": f"{_size(total.download_bytes)}{spread('download_bytes')}" if total.download_bytes else "",
+            "download": f"{format_size(total.download_bytes)}{spread('download_bytes')}"
+            if total.download_bytes
+            else "",
             "time": f"{format_duration(self.seconds)}{spread('work_s')} on {self.parallel} {unit}"
             + (", limited by downloading" if self.seconds > total.work_s / self.parallel else ""),
             "sequences": f"{total.sequences:,.0f}{spread('sequences')}, of {total.silhouettes:,.0f} silhouettes",
-            "disk": _size(total.dataset_bytes) + spread("dataset_bytes"),
+            "disk": format_size(total.dataset_bytes) + spread("dataset_bytes"),
         }
         title = f"Projected for {self.videos:,} videos, from a sample of {self.sampled}:"
         return "\n".join([title, *(f"  {name:<10} {text}" for name, text in rows.items() if text)])
 
 
-def estimate(
-    videos: Videos = (),
-    *,
-    videos_list: PathLike | None = None,
-    preset: str | None = None,
-    settings: Changes = None,
-    models: PathLike | None = None,
-    device: str = "auto",
-    workers: int | None = None,
-    ray_address: str | None = None,
-    quiet: bool = False,
-) -> Estimate:
-    """What `build` would take and give for these inputs. No dataset is read or written."""
-    chosen, listing = read_settings(preset, settings), read_inputs(videos, videos_list)
-    samples: list[Amounts] = []
-    parent = (chosen.downloads.folder or Path(tempfile.gettempdir())).expanduser().resolve()
+class _SampleRun(BuildRun):
+    def plan(self, listing: Listing, writer: DatasetWriter) -> BuildPlan:
+        self.sources = listing.sources
+        self.sample = random.Random(0).sample(self.sources, min(self.settings.estimate.videos, len(self.sources)))
+        self.amounts: list[Amounts] = []
+        return BuildPlan(replace(listing, sources=self.sample), writer, self.settings, self.progress, self._middle)
 
-    def plan(info: VideoInfo, _: VideoSettings) -> list[Span]:
-        spare_s = info.duration_s - chosen.estimate.sample_s
+    def _middle(self, info: VideoInfo, _: VideoSettings) -> list[Span]:
+        spare_s = info.duration_s - self.settings.estimate.sample_s
         return [Span(1, spare_s / 2, info.duration_s - spare_s / 2) if spare_s > 2 * OVERLAP_S else Span()]
 
-    with (
-        stop_on_signals() as stop,
-        closing(Progress(quiet)) as progress,
-        find_machines(ray_address, device, workers, chosen.workers) as machines,
-        scratch_folder(parent, "gaitlu-estimate-") as scratch,
-        open_ledger(store := Store(scratch / "dataset")) as ledger,
-    ):
-        bundle = read_models(chosen, models, machines)
-        listing = expand(listing, chosen.fetch, {})
-        sample = random.Random(0).sample(listing.sources, min(chosen.estimate.videos, len(listing.sources)))
-        recorder = DatasetWriter(
-            store, ledger, describe_build(chosen.of_pipeline(), bundle.hashes), math.inf, progress.note
-        )
-        roster = BuildPlan(Listing(sample, listing.failures, listing.notes), recorder, chosen, progress, plan)
-        scheduler = Scheduler(
-            roster,
-            chosen,
-            scratch / "downloads",
-            progress,
-            observe=lambda arrival, span, result: samples.append(_whole_video(arrival, span, result, machines.device)),
-        )
-        run_on_ray(scheduler, machines, bundle, chosen, stop)
-        parallel = machines.capacity() if machines.device == "cuda" else machines.cores()
-    if not samples:
-        raise GaitluError("None of the sampled videos could be read, so there is nothing to project from.")
-    hosts = {source.host for source in listing.sources if source.kind != "file"}
-    downloads = chosen.downloads.parallel if None in hosts else max(1, len(hosts)) * chosen.fetch.per_host
-    total, error = project(samples, len(sample), len(listing.sources))
-    return Estimate(
-        videos=len(listing.sources),
-        sampled=len(sample),
-        failures=roster.failures,
-        total=total,
-        error=error,
-        device=machines.device,
-        parallel=parallel,
-        parallel_downloads=min(downloads, chosen.downloads.parallel),
-    )
+    def observe(self, arrival: Arrival, span: Span, result: SpanResult) -> None:
+        self.amounts.append(_whole_video(arrival, span, result, self.machines.device))
+
+
+def estimate(videos: Videos, videos_list: PathLike | None, settings: JobSettings, **options: Any) -> Estimate:
+    """What `build` would take and give for these inputs and options. No dataset of the user's is read or written."""
+    run, parallel = _SampleRun(videos, videos_list, settings, **options), settings.downloads.parallel
+    parent = (settings.downloads.folder or Path(tempfile.gettempdir())).expanduser().resolve()
+    with scratch_folder(parent, "gaitlu-estimate-") as scratch:
+        failures = run.into(Store(scratch / "dataset")).failures
+    if not run.amounts:
+        raise GaitluError("No sampled video could be read, so there is nothing to project from.")
+    hosts = {source.host for source in run.sources if source.kind != "file"}
+    downloads = parallel if None in hosts else min(parallel, max(1, len(hosts)) * settings.fetch.per_host)
+    videos_count, sampled = len(run.sources), len(run.sample)
+    total, error = project(run.amounts, sampled, videos_count)
+    return Estimate(videos_count, sampled, failures, total, error, run.machines.device, run.parallel, downloads)
 
 
 def project(samples: Sequence[Amounts], sampled: int, videos: int) -> tuple[Amounts, Amounts]:
@@ -163,7 +122,3 @@ def _whole_video(arrival: Arrival, span: Span, result: SpanResult, device: str) 
         silhouettes=scale * sum(len(walk.sequence.pixels) for walk in result.walks),
         dataset_bytes=scale * sum(walk.sequence.nbytes for walk in result.walks),
     )
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

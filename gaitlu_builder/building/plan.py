@@ -31,16 +31,16 @@ class BuildPlan:
     def __init__(
         self,
         listing: Listing,
-        recorder: DatasetWriter,
+        writer: DatasetWriter,
         settings: JobSettings,
         progress: Progress,
         plan: Callable[[VideoInfo, VideoSettings], list[Span]] = plan_spans,
     ) -> None:
-        self.recorder = recorder
+        self.writer = writer
         self.failures: list[Failure] = []
         self.wanted: list[Source] = []
         self.already_built = 0
-        self._ledger = recorder.ledger
+        self._ledger = writer.ledger
         self._settings = settings
         self._progress = progress
         self._plan = plan
@@ -98,14 +98,14 @@ class BuildPlan:
         if video is None and known and not known.finished:
             video = known.id
         if video is None:
-            self.recorder.other_inputs[outcomes.FAILED] += 1
+            self.writer.other_inputs[outcomes.FAILED] += 1
         else:
-            self.recorder.failed_videos.add(video)
+            self.writer.failed_videos.add(video)
         self.failures.append(Failure(str(source), cause))
         self._progress.say(f"{source}: failed: {cause}")
 
     def note_withheld_subjects(self) -> None:
-        for video in filter(self._claimed.__contains__, self.recorder.withheld):
+        for video in filter(self._claimed.__contains__, self.writer.withheld):
             self._progress.note(
                 f"{self._claimed[video]}: it shows several people at once, so its sequences get no subject "
                 "(labels.several_people)"
@@ -113,7 +113,7 @@ class BuildPlan:
 
     def _claim(self, source: Source, video: int) -> bool:
         is_first = self._claimed.setdefault(video, source) is source
-        self.recorder.other_inputs[outcomes.REPEATED] += not is_first
+        self.writer.other_inputs[outcomes.REPEATED] += not is_first
         return is_first
 
     def _label(self, source: Source, video: int) -> None:

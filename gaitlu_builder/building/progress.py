@@ -6,6 +6,8 @@ import time
 
 from tqdm import tqdm
 
+from gaitlu.wording import format_duration, printable
+
 _BAR_EVERY_S = 0.25
 _LINE_EVERY_S = 30.0
 _FIRST_LINE_S = 5.0
@@ -59,15 +61,3 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-
-
-def printable(text: str) -> str:
-    """Names come from lists and from web sites, and must not drive the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def format_duration(seconds: float) -> str:
-    for unit, size_s in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size_s:
-            return f"{seconds / size_s:,.1f} {unit}"
-    return f"{seconds:.0f} s"

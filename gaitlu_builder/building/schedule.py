@@ -1,30 +1,32 @@
-"""The driver's loop: videos come in, their spans go to idle workers, and results go to the recorder.
+"""The driver's loop: videos come in, their spans go to idle workers, and results go to the dataset.
 
-All its state is changed on one thread. Fetching and waiting on workers happen on others, which send it events.
+The loop itself waits only on Ray. Downloads have their own threads, and one more thread owns the ledger and the
+dataset, so that a commit holds up no worker.
 """
 
 import math
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import closing, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
-from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
 
 from gaitlu.building.download import Arrival, Downloader
-from gaitlu.building.plan import BuildPlan
+from gaitlu.building.plan import BuildPlan, Work
 from gaitlu.building.progress import Progress
 from gaitlu.building.settings import JobSettings
-from gaitlu.building.stopping import StopRequest
-from gaitlu.cluster.pool import Events, Outcome, Pool, Seat
 from gaitlu.cluster.tasks import SpanRequest, SpanResult
 from gaitlu.cluster.worker import WorkerFault, WorkerGone
-from gaitlu.pipeline.errors import VideoError
+from gaitlu.pipeline.errors import GaitluError, VideoError
 from gaitlu.pipeline.video.spans import Span
 
-_TICK_S = 0.25
-_SPARE_VIDEOS = 16  # fetched ahead, beyond two a worker. The costliest among them goes first.
+if TYPE_CHECKING:
+    from gaitlu.cluster.pool import Outcome, Pool
+
+SPARE_VIDEOS = 16  # fetched ahead, beyond two a worker. The costliest among them goes first.
+_BUSY_WAIT_S, _IDLE_WAIT_S = 0.25, 0.01  # Ray cannot wake the loop for a download, so it looks often if a worker idles
+_MAX_UNWRITTEN = 4096  # results in memory. With storage that slow, the workers have to wait.
+_FAULTY_VIDEOS = 3  # errors on this many videos, with no span finished between, are not the videos' fault
 
 
 @dataclass(eq=False)
@@ -32,139 +34,158 @@ class ActiveVideo:
     """A video that is on the driver's disk."""
 
     arrival: Arrival
-    video: int
-    spans: list[Span]  # those that this run has to do
+    work: Work
     queue: deque[Span | None]  # None: see first whether it opens with nobody
     frames_left: float
     running: int = 0
-    begun: bool = False
+    nodes: set[str] = field(default_factory=set)  # those that have it, or are getting it
     faults: Counter[Span | None] = field(default_factory=Counter)
     errors: list[str] = field(default_factory=list)
 
-    @property
-    def cost(self) -> float:
+    def priority(self, node: str) -> tuple[bool, bool, float]:
+        """Finish what the node has, which frees its disk. Then what no node has, to spare copies: the costliest."""
         info = self.arrival.file.info
-        return self.frames_left * math.sqrt(info.width * info.height)
+        return node in self.nodes, not self.nodes, self.frames_left * math.sqrt(info.width * info.height)
 
 
+@dataclass(eq=False)
 class Scheduler:
-    def __init__(
-        self,
-        roster: BuildPlan,
-        settings: JobSettings,
-        downloads: Path,
-        progress: Progress,
-        audit: bool = False,
-        observe: Callable[[Arrival, Span, SpanResult], None] = lambda *_: None,
-    ) -> None:
-        self.events: Events = SimpleQueue()
-        self.intake = Downloader(roster.wanted, downloads, settings, self.events, self._admit, roster.fail)
-        self.frames = 0
-        self._roster = roster
-        self._settings = settings
-        self.progress = progress
-        self._audit = audit
-        self._observe = observe
-        self._jobs: list[ActiveVideo] = []
-        self._admitted = self._admitted_frames = 0
-        self.intake.take_in(_SPARE_VIDEOS)
+    plan: BuildPlan
+    downloader: Downloader
+    pool: "Pool"
+    settings: JobSettings
+    progress: Progress
+    audit: bool
+    observe: Callable[[Arrival, Span, SpanResult], None]
 
-    def run(self, pool: Pool, stop: StopRequest) -> None:
-        self._pool = pool
-        with closing(pool):
-            while self._jobs or self.intake.remaining:
-                stop.check()
-                self.intake.take_in(2 * pool.limit + _SPARE_VIDEOS - len(self._jobs))
-                pool.resize(sum(len(job.queue) + job.running for job in self._jobs), self.intake.remaining)
-                self._handle_events()
+    def __post_init__(self) -> None:
+        self.frames = self._admitted = self._admitted_frames = 0
+        self._videos: dict[str, ActiveVideo] = {}  # by fingerprint
+        self._ledger_thread = ThreadPoolExecutor(1, thread_name_prefix="gaitlu-ledger")
+        self._admitting: deque[tuple[Arrival, Future[Work | None]]] = deque()
+        self._writes: deque[Future[Any]] = deque()
+        self._errors_in_a_row: list[ActiveVideo] = []
+
+    def run(self, stop_requested: Callable[[], bool]) -> None:
+        with self._ledger_thread:
+            while self._videos or self._coming():
+                if stop_requested():
+                    raise KeyboardInterrupt
+                self._take_in()
+                self.pool.resize(sum(len(v.queue) + v.running for v in self._videos.values()), self._coming())
                 self._dispatch()
-                self._roster.recorder.commit_if_due()
+                for request, outcome in self.pool.wait(_IDLE_WAIT_S if self.pool.idle() else _BUSY_WAIT_S):
+                    self._finish(self._videos[request.file.fingerprint], request.span, outcome)
+                while self._writes and (self._writes[0].done() or len(self._writes) > _MAX_UNWRITTEN):
+                    self._writes.popleft().result()
+                if not self._writes:
+                    self._write(self.plan.writer.commit_if_due)
                 if self.progress.is_due():
                     self._show_progress()
+        for write in self._writes:
+            write.result()
 
-    def _handle_events(self) -> None:
-        with suppress(Empty):
-            self.events.get(timeout=_TICK_S)()
-        for _ in range(self.events.qsize()):
-            self.events.get()()
+    def _coming(self) -> int:
+        return self.downloader.remaining + len(self._admitting)
 
-    def _admit(self, arrival: Arrival) -> None:
-        work = self._roster.admit(arrival)
-        if work is None:
-            self.intake.discard(arrival)
-            return
-        # Otherwise the first span applies the rule itself, or an earlier run has applied it.
-        screen = len(work.spans) > 1 and work.untouched and self._settings.video.nobody_s > 0
-        frames = sum(_frames_of(arrival, span) for span in work.spans)
-        self._jobs.append(ActiveVideo(arrival, work.video, work.spans, deque([None] if screen else work.spans), frames))
-        self._admitted += 1
-        self._admitted_frames += round(frames)
+    def _write(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._writes.append(self._ledger_thread.submit(function, *arguments))
+
+    def _take_in(self) -> None:
+        for source, outcome in self.downloader.finished():
+            if isinstance(outcome, Arrival):
+                self._admitting.append((outcome, self._ledger_thread.submit(self.plan.admit, outcome)))
+            else:
+                self._write(self.plan.fail, source, outcome)
+        while self._admitting and self._admitting[0][1].done():
+            arrival, admission = self._admitting.popleft()
+            if (work := admission.result()) is None:
+                self.downloader.discard(arrival.source)
+                continue
+            # Otherwise the first span applies the rule itself, or an earlier run has applied it.
+            screen = len(work.spans) > 1 and work.untouched and self.settings.video.nobody_s > 0
+            frames = sum(_frames_of(arrival, span) for span in work.spans)
+            queue: deque[Span | None] = deque([None] if screen else work.spans)
+            self._videos[arrival.file.fingerprint] = ActiveVideo(arrival, work, queue, frames)
+            self._admitted, self._admitted_frames = self._admitted + 1, self._admitted_frames + round(frames)
+        self.downloader.start_more(2 * self.pool.limit + SPARE_VIDEOS - len(self._videos) - len(self._admitting))
 
     def _dispatch(self) -> None:
-        for seat in self._pool.idle():
-            job = max((job for job in self._jobs if job.queue), key=partial(_priority, seat), default=None)
-            if job is None:
+        for worker in self.pool.idle():
+            waiting = (video for video in self._videos.values() if video.queue)
+            if (video := max(waiting, key=lambda video: video.priority(worker.node), default=None)) is None:
                 return
-            span = job.queue.popleft()
-            job.running, job.begun = job.running + 1, True
+            video.running += 1
+            video.nodes.add(worker.node)
             self.progress.start_clock()
-            self._pool.assign(
-                seat, SpanRequest(job.arrival.file, span, self._audit), partial(self._finish_task, job, span)
-            )
+            self.pool.submit(worker, SpanRequest(video.arrival.file, video.queue.popleft(), self.audit))
+        self._copy_ahead()
 
-    def _finish_task(self, job: ActiveVideo, span: Span | None, outcome: Outcome) -> None:
-        job.running -= 1
+    def _copy_ahead(self) -> None:
+        """Each other node is to hold a waiting span for each of its workers."""
+        lacking = Counter(worker.node for worker in self.pool.workers if self.pool.transfers.is_remote(worker.node))
+        for video in self._videos.values() if lacking else ():
+            lacking.subtract(dict.fromkeys(video.nodes, len(video.queue)))
+        if nodes := +lacking:
+            unplaced = sorted((v for v in self._videos.values() if not v.nodes), key=lambda v: v.priority(""))
+            for node, video in zip(nodes, reversed(unplaced)):
+                video.nodes.add(node)
+                self.pool.transfers.path_on(node, video.arrival.file)
+
+    def _finish(self, video: ActiveVideo, span: Span | None, outcome: "Outcome") -> None:
+        video.running -= 1
         if isinstance(outcome, SpanResult):
-            self._record(job, span, outcome)
+            self._record(video, span, outcome)
         elif isinstance(outcome, WorkerGone):
-            job.queue.appendleft(span)
+            video.queue.appendleft(span)
         elif isinstance(outcome, WorkerFault | VideoError):
-            self._retry_or_give_up(job, span, outcome)
+            self._retry_or_give_up(video, span, outcome)
         else:
             raise outcome
-        if not job.queue and not job.running:
-            self._jobs.remove(job)
-            self._pool.release(job.arrival.file)
-            self.intake.discard(job.arrival)
-            self._roster.conclude(job.arrival, job.video, job.errors)
+        if not video.queue and not video.running:
+            del self._videos[video.arrival.file.fingerprint]
+            for node in video.nodes:
+                self.pool.transfers.release(node, video.arrival.file)
+            self.downloader.discard(video.arrival.source)
+            self._write(self.plan.conclude, video.arrival, video.work.video, video.errors)
 
-    def _record(self, job: ActiveVideo, span: Span | None, result: SpanResult) -> None:
+    def _record(self, video: ActiveVideo, span: Span | None, result: SpanResult) -> None:
+        self._errors_in_a_row.clear()
         if span is None and not result.record.nobody:
-            job.queue += job.spans
+            video.queue += video.work.spans
             return
-        for done in [span] if span else job.spans:
-            self._roster.recorder.add(job.video, done.index, result)
-            job.frames_left -= _frames_of(job.arrival, done)
+        for done in [span] if span else video.work.spans:
+            self._write(self.plan.writer.add, video.work.video, done.index, result)
+            video.frames_left -= _frames_of(video.arrival, done)
         self.frames += sum(result.record.funnel.get("frames", {}).values())
         if span:
-            self._observe(job.arrival, span, result)
+            self.observe(video.arrival, span, result)
 
-    def _retry_or_give_up(self, job: ActiveVideo, span: Span | None, error: Exception) -> None:
-        attempts, cause = self._settings.workers.attempts, str(error)
+    def _retry_or_give_up(self, video: ActiveVideo, span: Span | None, error: Exception) -> None:
+        attempts, cause = self.settings.workers.attempts, str(error)
         if isinstance(error, WorkerFault):
-            job.faults[span] += 1
-            if job.faults[span] < attempts:
-                self.progress.say(f"{job.arrival.source}: {cause}; trying again on a new worker")
-                job.queue.appendleft(span)
+            video.faults[span] += 1
+            if video.faults[span] < attempts:
+                self.progress.say(f"{video.arrival.source}: {cause}; trying again on a new worker")
+                video.queue.appendleft(span)
                 return
             cause = f"given up after {attempts} attempts: {cause}"
-        job.errors.append(f"from {span.start_s:.0f} s on, {cause}" if span and span.index else cause)
-        if len(job.errors) >= attempts:  # one bad stretch need not cost the rest, but this is the whole video
-            job.queue.clear()
+            self._errors_in_a_row += [video] if error.traceback else []
+            if len(set(self._errors_in_a_row)) >= _FAULTY_VIDEOS:
+                raise GaitluError(f"Workers fail on every video. What was finished is saved.\n{error.traceback}")
+            for line in error.traceback.splitlines() if not video.errors else ():
+                self.progress.say(line)
+        video.errors.append(f"from {span.start_s:.0f} s on, {cause}" if span and span.index else cause)
+        if len(video.errors) >= attempts:  # one bad stretch need not cost the rest, but this is the whole video
+            video.queue.clear()
 
     def _show_progress(self) -> None:
-        under_way = self._pool.frames_under_way()
-        unseen = self.intake.remaining * self._admitted_frames / max(self._admitted, 1)
-        total = round(self.frames + max(under_way, sum(job.frames_left for job in self._jobs)) + unseen)
-        videos = len(self._roster.wanted)
-        done = videos - self.intake.remaining - len(self._jobs)
-        sequences = self._roster.recorder.added
-        self.progress.show(self.frames + under_way, total, done, videos, sequences, self._pool.started())
-
-
-def _priority(seat: Seat, job: ActiveVideo) -> tuple[bool, bool, float]:
-    """Finish what is begun, which frees its disk, unless that takes one more copy of it. Then the costliest."""
-    return job.begun and seat.runner.is_near(job.arrival.file), not job.begun, job.cost
+        under_way = sum(worker.frames for worker in self.pool.workers)
+        unseen = self._coming() * self._admitted_frames / max(self._admitted, 1)
+        total = round(self.frames + max(under_way, sum(v.frames_left for v in self._videos.values())) + unseen)
+        videos, workers = len(self.plan.wanted), len(self.pool.loaded())
+        done = videos - self._coming() - len(self._videos)
+        self.progress.show(self.frames + under_way, total, done, videos, self.plan.writer.added, workers)
 
 
 def _frames_of(arrival: Arrival, span: Span) -> float:

@@ -6,21 +6,13 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from gaitlu.cluster.machines import WorkerSettings
 from gaitlu.pipeline.config import PRESETS, BuildSettings
 from gaitlu.pipeline.errors import SettingsError
 from gaitlu.pipeline.settings import Settings
 from gaitlu.sources import FetchSettings
 
 DEFAULT_PRESET = "street"
-
-
-class WorkerSettings(Settings):
-    cpus: int = Field(default=1, ge=1)  # what each worker reserves on a cluster
-    per_gpu: int = Field(default=3, ge=1, le=64)  # one decodes while another computes. Each takes its own GPU memory.
-    threads: int = Field(default=0, ge=0)  # 0: enough to fill the cores
-    attempts: int = Field(default=3, ge=1)  # for a span that crashes or hangs its worker
-    stall_s: float = Field(default=600, gt=0)  # a worker that finishes no frame for this long has hung
-    wait_s: float = Field(default=1800, gt=0)  # with work to do and no worker, as while nodes boot
 
 
 class DownloadSettings(Settings):

@@ -102,8 +102,8 @@ def command(
 
 
 def _report(result: "BuildResult") -> None:
-    from gaitlu.building.progress import format_duration, printable
     from gaitlu.pipeline.funnel import format_funnel
+    from gaitlu.wording import format_duration, printable
 
     click.echo(format_funnel(result.funnel))
     click.echo(f"\n{result.dataset} holds {result.sequences:,} sequences of {result.silhouettes:,} silhouettes.")

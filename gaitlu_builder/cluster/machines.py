@@ -1,22 +1,19 @@
 """Where workers run, this machine or a Ray cluster, and how many of them fit there."""
 
-import ctypes
 import math
-import os
 import socket
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
 from typing import Literal, Protocol
 
-import psutil
+from pydantic import Field
 
-from gaitlu.building.settings import WorkerSettings
 from gaitlu.cluster.local_ray import init_ray, local_ray
 from gaitlu.cluster.nodes import Nodes, Resources, nodes_up, read_nodes
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.parallel import usable_cores
+from gaitlu.pipeline.hardware import usable_cores, usable_gpus, usable_memory
+from gaitlu.pipeline.settings import Settings
 
 Device = Literal["cpu", "cuda"]
 
@@ -25,9 +22,19 @@ LEAST_WORKER_BYTES = 0.3e9
 _CONNECT_TIMEOUT_S = 10
 
 
+class WorkerSettings(Settings):
+    cpus: int = Field(default=1, ge=1)  # what each worker reserves on a cluster
+    per_gpu: int = Field(default=3, ge=1, le=64)  # one decodes while another computes. Each takes its own GPU memory.
+    threads: int = Field(default=0, ge=0)  # 0: enough to fill the cores
+    attempts: int = Field(default=3, ge=1)  # for a span that crashes or hangs its worker
+    stall_s: float = Field(default=600, gt=0)  # a worker that finishes no frame for this long has hung
+    wait_s: float = Field(default=1800, gt=0)  # with work to do and no worker, as while nodes boot
+
+
 class Machines(Protocol):
     device: Device
     request: Resources  # what one worker reserves
+    remark: str  # why the device is not the one that the user would expect
 
     def running(self) -> AbstractContextManager[None]:
         """Ray is up within this."""
@@ -66,12 +73,13 @@ def find_machines(
 class ThisMachine:
     def __init__(self, device: str, workers: int | None, settings: WorkerSettings) -> None:
         self._settings = settings
-        self._cores = _usable_cores()
-        self._gpus = 0 if device == "cpu" else _cuda_gpus()
+        self._cores = usable_cores()
+        self._gpus, why_none = (0, None) if device == "cpu" else usable_gpus()
+        self.remark = f" The GPU cannot be used: {why_none}" if why_none else ""
         if device == "cuda" and not self._gpus:
-            raise GaitluError("--device cuda needs 1 GPU, and torch finds 0 on this machine. Use --device cpu.")
+            raise GaitluError(f"--device cuda needs 1 GPU, and torch finds 0 here. Use --device cpu.{self.remark}")
         self.device: Device = "cuda" if self._gpus else "cpu"
-        memory = _usable_memory()
+        memory = usable_memory()
         if workers is not None and workers * LEAST_WORKER_BYTES > memory:
             raise GaitluError(
                 f"{workers} workers need at least {workers * LEAST_WORKER_BYTES / 1e9:.0f} GB of memory, "
@@ -99,6 +107,8 @@ class ThisMachine:
 
 
 class Cluster:
+    remark = ""
+
     def __init__(self, nodes: Nodes, device: str, workers: int | None, settings: WorkerSettings) -> None:
         self._settings = settings
         self._workers = workers
@@ -164,31 +174,3 @@ def _joined(address: str) -> Iterator[None]:
 
 def _share(workers_per_gpu: int) -> float:
     return (10_000 // workers_per_gpu) / 10_000  # Ray counts in ten-thousandths
-
-
-def _usable_cores() -> int:
-    cores = usable_cores()
-    quota = _container_limit("cpu.max")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
-
-
-def _usable_memory() -> int:
-    return min(psutil.virtual_memory().total, *_container_limit("memory.max") or [sys.maxsize])
-
-
-def _container_limit(name: str) -> list[int]:
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):  # no container, or "max"
-        return []
-
-
-def _cuda_gpus() -> int:
-    """torch takes seconds to import, so it is asked only where NVIDIA's driver is installed."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return 0
-    import torch
-
-    return torch.cuda.device_count()

@@ -36,9 +36,8 @@ def read_nodes() -> Nodes:
     if config := _autoscaler_config(ray.get_runtime_context().gcs_address):
         return Nodes(nodes_up(), node_types(config))
     # `ray up` and KubeRay give each node a type. Nodes that were started by hand have none.
-    worker: Any = ray._private.worker.global_worker
-    infos = worker.gcs_client.get_all_node_info().values()
-    return Nodes(nodes_up(), None if any(info.node_type_name for info in infos) else [])
+    has_types = any("ray.io/node-group" in node["Labels"] for node in ray.nodes())
+    return Nodes(nodes_up(), None if has_types else [])
 
 
 def node_types(config: Mapping[str, Any]) -> list[tuple[Resources, int]] | None:

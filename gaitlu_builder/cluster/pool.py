@@ -1,95 +1,82 @@
-"""A pool of workers that follows the amount of work, and replaces those that die."""
+"""A pool of Ray actors that follows the amount of work, and replaces those that die or hang."""
 
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from queue import SimpleQueue
-from typing import Protocol
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
 
-from gaitlu.building.settings import WorkerSettings
-from gaitlu.cluster.machines import Machines
-from gaitlu.cluster.tasks import SpanRequest, SpanResult, VideoFile
-from gaitlu.cluster.worker import WorkerFault
+import ray
+
+from gaitlu.cluster.machines import Machines, WorkerSettings
+from gaitlu.cluster.tasks import SpanRequest, SpanResult
+from gaitlu.cluster.transfer import Transfers
+from gaitlu.cluster.worker import Worker, WorkerFault, WorkerGone
+from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.models.bundle import ModelBundle
 
-Events = SimpleQueue[Callable[[], None]]  # other threads put calls here, and the scheduler's thread makes them
 Outcome = SpanResult | Exception
 
 _RECOUNT_S = 2.0
 _IDLE_S = 120.0  # after which a worker gives its share of the cluster back
+_LOAD_S = 900.0
+_POLL_S = 0.5
+_POLLS_PER_S = 100  # over all workers
 
 
-class Runner(Protocol):
-    frames: int
-
-    def start(self) -> None: ...
-    def is_near(self, file: VideoFile) -> bool: ...
-    def holds(self, file: VideoFile) -> bool: ...
-    def run(self, task: SpanRequest) -> SpanResult: ...
-    def release(self, file: VideoFile) -> None: ...
-    def kill(self) -> None: ...
-
-
-class Seat:
-    """One worker, and the thread that waits on it."""
-
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-        self.started = False
-        self.busy = False
-        self.idle_since = time.monotonic()
-        self.orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self.thread = threading.Thread(target=self._serve, daemon=True)
-        self.thread.start()
-
-    def _serve(self) -> None:
-        while order := self.orders.get():
-            order()
+@dataclass(eq=False)
+class WorkerHandle:
+    actor: Any
+    call: Any  # `load` or `run`; None while idle
+    status: Any  # the status call that is unanswered, if any
+    idle_since: float
+    node: str = ""  # known once Ray has found room for it
+    loaded: bool = False
+    request: SpanRequest | None = None
+    path: Any = None  # of the request's video
+    acknowledged: bool = False  # it has answered since it was given the request
+    frames: int = 0
+    stalled_s: float = 0.0
 
 
 class Pool:
-    """Its methods belong to the scheduler's thread."""
+    """Only `wait` blocks."""
 
-    def __init__(
-        self, machines: Machines, hire: Callable[[int], Runner], settings: WorkerSettings, events: Events
-    ) -> None:
-        self._machines = machines
-        self._hire = hire
-        self._settings = settings
-        self._events = events
-        self.seats: list[Seat] = []
-        self._leaving: list[Seat] = []
-        self._failed_starts = 0
-        self._counted_at = self._served_at = time.monotonic()
+    def __init__(self, machines: Machines, bundle: ModelBundle, pipeline: BuildSettings, settings: WorkerSettings):
+        self.workers: list[WorkerHandle] = []
         self.limit = machines.limit(0)
+        self.transfers = Transfers(settings.stall_s)
+        self._machines, self._settings = machines, settings
+        needs = machines.request
+        self._kind: Any = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_concurrency=2)(Worker)
+        self._setup = ray.put(bundle), pipeline, machines.device
+        self._version = version("gaitlu")
+        self._failed_starts = 0
+        self._has_shrunk = False
+        self._counted_at = self._served_at = self._polled_at = time.monotonic()
 
-    def idle(self) -> list[Seat]:
-        return [seat for seat in self.seats if seat.started and not seat.busy]
+    def loaded(self) -> list[WorkerHandle]:
+        return [worker for worker in self.workers if worker.loaded]
 
-    def started(self) -> int:
-        return sum(seat.started for seat in self.seats)
+    def idle(self) -> list[WorkerHandle]:
+        return [worker for worker in self.workers if worker.call is None]
 
-    def frames_under_way(self) -> int:
-        return sum(seat.runner.frames for seat in self.seats)
-
-    def resize(self, tasks: int, coming: int) -> None:
-        """`tasks` are running or ready to, and `coming` is a floor on those that will follow."""
+    def resize(self, spans: int, coming: int) -> None:
+        """`spans` are running or ready to, and `coming` is a floor on those that will follow."""
         now = time.monotonic()
         if now - self._counted_at > _RECOUNT_S:
-            self.limit, self._counted_at = self._machines.limit(self.started()), now
-        # The first workers load their models while the first videos are fetched. Later ones are hired for real work.
-        wanted = min(self.limit, tasks + (0 if self._leaving else coming))
-        while len(self.seats) < wanted:
-            seat = Seat(self._hire(self._machines.threads(min(self.limit, tasks + coming))))
-            self.seats.append(seat)
-            seat.orders.put(partial(self._start, seat))
-        if len(self.seats) > tasks:
-            spare = [seat for seat in self.seats if not seat.busy and now - seat.idle_since > _IDLE_S]
-            for seat in sorted(spare, key=lambda seat: seat.started)[: len(self.seats) - max(tasks, 1)]:
-                self._dismiss(seat)
-        if not tasks or self.started():
+            self.limit, self._counted_at = self._machines.limit(len(self.loaded())), now
+        # The first workers load their models while the first videos are fetched. Later ones start for real work.
+        while len(self.workers) < min(self.limit, spans + (0 if self._has_shrunk else coming)):
+            actor, threads = self._kind.remote(), self._machines.threads(min(self.limit, spans + coming))
+            status = actor.status.remote()
+            self.workers.append(
+                WorkerHandle(actor, actor.load.remote(*self._setup, threads, self._version), status, now)
+            )
+        spare = [worker for worker in self.workers if not worker.request and now - worker.idle_since > _IDLE_S]
+        for worker in sorted(spare, key=lambda worker: worker.loaded)[: max(0, len(self.workers) - max(spans, 1))]:
+            self._remove(worker)
+        if not spans or self.loaded():
             self._served_at = now
         elif now - self._served_at > self._settings.wait_s:
             needs = " and ".join(f"{amount:g} {name}" for name, amount in self._machines.request.items())
@@ -98,63 +85,95 @@ class Pool:
                 "`ray status` shows what holds the cluster."
             )
 
-    def assign(self, seat: Seat, task: SpanRequest, finished: Callable[[Outcome], None]) -> None:
-        def run() -> None:
-            try:
-                outcome: Outcome = seat.runner.run(task)
-            except Exception as error:
-                outcome = error
-            self._events.put(partial(report, outcome))
+    def submit(self, worker: WorkerHandle, request: SpanRequest) -> None:
+        worker.request, worker.acknowledged, worker.stalled_s = request, False, 0.0
+        worker.path = self.transfers.path_on(worker.node, request.file)
+        worker.status = worker.actor.status.remote()
+        worker.call = worker.actor.run.remote(request, worker.path, worker.status)
 
-        def report(outcome: Outcome) -> None:
-            seat.busy, seat.idle_since = False, time.monotonic()
-            if isinstance(outcome, WorkerFault):
-                self._dismiss(seat)
-            finished(outcome)
-
-        seat.busy = True
-        seat.orders.put(run)
-
-    def release(self, file: VideoFile) -> None:
-        """Have the workers let go of their copies of a video."""
-        for seat in self.seats:
-            if seat.started and seat.runner.holds(file):
-                seat.orders.put(partial(self._release, seat, file))
+    def wait(self, timeout_s: float) -> list[tuple[SpanRequest, Outcome]]:
+        """Until a call ends or the time is up. Returns the requests that have ended, well or badly."""
+        calls = [worker.call for worker in self.workers if worker.call is not None]
+        if calls:
+            ray.wait(calls, timeout=timeout_s)
+        else:
+            time.sleep(timeout_s)
+        calls += [worker.status for worker in self.workers if worker.status is not None]
+        ready = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0] if calls else ())
+        ended = [(worker, self._collect(worker)) for worker in self.workers if worker.call in ready]
+        for worker in self.workers:
+            if worker.status in ready:
+                self._read_status(worker)
+        ended += self._find_hung(but=[worker for worker, _ in ended])
+        return [(request, outcome) for worker, outcome in ended if (request := self._end_call(worker, outcome))]
 
     def close(self) -> None:
-        for seat in list(self.seats):
-            self._dismiss(seat)
-        for seat in self._leaving:
-            seat.thread.join()
+        for worker in list(self.workers):
+            self._remove(worker)
 
-    def _start(self, seat: Seat) -> None:
+    def _collect(self, worker: WorkerHandle) -> Any:
+        if worker.status is not None and not worker.acknowledged:  # asked before the call, so it has ended too
+            self._read_status(worker)
         try:
-            seat.runner.start()
-        except Exception as error:
-            self._events.put(partial(self._note_start, seat, error))
-        else:
-            self._events.put(partial(self._note_start, seat, None))
+            return ray.get(worker.call)
+        except ray.exceptions.OutOfMemoryError:
+            return WorkerFault("the worker's node ran out of memory")
+        except ray.exceptions.RayError as error:
+            # Before it has loaded, the reason is what the user needs: often, gaitlu is not on that node.
+            reason = "" if worker.loaded else f": {str(error).strip().splitlines()[-1]}"
+            return (WorkerFault if worker.acknowledged else WorkerGone)(f"the worker or its node died{reason}")
 
-    def _note_start(self, seat: Seat, error: Exception | None) -> None:
-        if seat not in self.seats:
+    def _read_status(self, worker: WorkerHandle) -> None:
+        status, worker.status = worker.status, None
+        try:
+            worker.node, frames = ray.get(status, timeout=self._settings.stall_s)
+        except ray.exceptions.RayError:  # its call fails too, with the reason
             return
+        worker.acknowledged = True
+        if frames > worker.frames:
+            worker.frames, worker.stalled_s = frames, 0.0
+
+    def _find_hung(self, but: list[WorkerHandle]) -> list[tuple[WorkerHandle, WorkerFault]]:
+        """A worker whose count of frames has stopped. Waiting for room, or for a copy of its video, is no hang."""
+        elapsed_s, period_s = time.monotonic() - self._polled_at, max(_POLL_S, len(self.workers) / _POLLS_PER_S)
+        if elapsed_s < period_s:
+            return []
+        self._polled_at += elapsed_s
+        copies = [worker.path for worker in self.workers if isinstance(worker.path, ray.ObjectRef)]
+        copying = set(ray.wait(copies, num_returns=len(copies), timeout=0)[1] if copies else ())
+        hung = []
+        for worker in self.workers:
+            if worker.call is not None and worker.node and worker.path not in copying and worker not in but:
+                worker.status = worker.status or worker.actor.status.remote()
+                worker.stalled_s += min(elapsed_s, 4 * period_s)  # a driver that slept saw no hang
+                if worker.stalled_s > (limit_s := self._settings.stall_s if worker.loaded else _LOAD_S):
+                    hung.append((worker, WorkerFault(f"the worker hung: no progress in {limit_s:g} s")))
+        return hung
+
+    def _end_call(self, worker: WorkerHandle, outcome: Any) -> SpanRequest | None:
+        request = worker.request
+        worker.call = worker.status = worker.request = worker.path = None
+        worker.frames, worker.idle_since = 0, time.monotonic()
+        if request is None:
+            self._end_loading(worker, outcome)
+        if isinstance(outcome, WorkerFault):
+            self._remove(worker)
+        return request
+
+    def _end_loading(self, worker: WorkerHandle, error: Exception | None) -> None:
         if error is None:
-            seat.started, seat.idle_since, self._failed_starts = True, time.monotonic(), 0
+            worker.loaded, self._failed_starts = True, 0
             return
         if not isinstance(error, WorkerFault):
             raise error
         self._failed_starts += 1
         # A node that dies takes all its starting workers with it, so one round of failures proves nothing.
-        if not self.started() and self._failed_starts >= self._settings.attempts * len(self.seats):
-            raise GaitluError(f"Workers cannot start: {error}")
-        self._dismiss(seat)
+        if not self.loaded() and self._failed_starts >= self._settings.attempts * len(self.workers):
+            raise GaitluError(f"Workers cannot start: {error}\n{error.traceback}".strip())
 
-    def _release(self, seat: Seat, file: VideoFile) -> None:
-        with suppress(WorkerFault):  # its next task finds that out
-            seat.runner.release(file)
-
-    def _dismiss(self, seat: Seat) -> None:
-        self.seats.remove(seat)
-        self._leaving = [*(other for other in self._leaving if other.thread.is_alive()), seat]
-        seat.runner.kill()
-        seat.orders.put(None)
+    def _remove(self, worker: WorkerHandle) -> None:
+        self.workers.remove(worker)
+        self._has_shrunk = True
+        ray.kill(worker.actor)
+        if all(other.node != worker.node for other in self.workers):
+            self.transfers.leave(worker.node)

@@ -1,18 +1,21 @@
 """What the driver asks of a worker, and what it gets back. No link and no frame is among it."""
 
-import hashlib
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gaitlu.ledger.database import SpanRecord
 from gaitlu.ledger.trajectory import Trajectory
+from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.format.sequence import PackedSequence
-from gaitlu.pipeline.video.decode import VideoInfo
+from gaitlu.pipeline.models.bundle import Models
+from gaitlu.pipeline.process import Walk, opens_with_nobody, process_span
+from gaitlu.pipeline.video.decode import VideoInfo, frame_numbers
 from gaitlu.pipeline.video.spans import Span
-
-_GLIMPSE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,26 @@ class SpanResult:
     cpu_s: float = 0.0
 
 
-def glimpse(path: Path) -> str:
-    """Tells a file from its namesake on another node, without reading all of it."""
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for offset in (0, size // 2, max(0, size - _GLIMPSE_BYTES)):
-            file.seek(offset)
-            digest.update(file.read(_GLIMPSE_BYTES))
-    return digest.hexdigest()
+def carry_out(
+    request: SpanRequest, path: Path, models: Models, settings: BuildSettings, count_frames: Callable[[int], None]
+) -> SpanResult:
+    started_s, cpu_s = time.perf_counter(), time.process_time()
+    if request.span is None:
+        return SpanResult(SpanRecord({}, opens_with_nobody(path, models, settings)))
+    walks: list[Walk] = []
+    summary = process_span(path, request.span, models, settings, walks.append, count_frames)
+    audits = _audit_rows(path, walks) if request.audit and walks else [None] * len(walks)
+    size = request.file.info.width, request.file.info.height
+    found = [
+        FoundWalk(walk.sequence, Trajectory.of(walk.times_s, walk.boxes, *size), audit)
+        for walk, audit in zip(walks, audits)
+    ]
+    record = SpanRecord(summary.funnel, summary.nobody, summary.warning)
+    return SpanResult(record, found, time.perf_counter() - started_s, time.process_time() - cpu_s)
+
+
+def _audit_rows(path: Path, walks: list[Walk]) -> list[Any]:
+    numbers = frame_numbers(path, np.concatenate([walk.times_s for walk in walks]))
+    boxes = np.concatenate([walk.boxes for walk in walks])
+    rows = np.column_stack([numbers, boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype("<f4")
+    return np.split(rows, np.cumsum([len(walk.times_s) for walk in walks])[:-1])

@@ -26,7 +26,8 @@ from gaitlu.pipeline.format.manifest import MANIFEST_NAME, Manifest
 from gaitlu.pipeline.format.shard import SHARD_NAME, ShardWriter, shard_file
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import KEPT, Funnel
-from gaitlu.pipeline.parallel import map_ahead, usable_cores
+from gaitlu.pipeline.hardware import usable_cores
+from gaitlu.pipeline.parallel import map_ahead
 from gaitlu.pipeline.stages.flow import FlowSource
 from gaitlu.pipeline.view import ViewTagger
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from gaitlu.building.estimate import Amounts, estimate, project
+from gaitlu.building.settings import choose_settings
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.training.walkers import write_walkers_video
@@ -79,7 +80,7 @@ def test_an_estimate_is_near_the_real_build_and_writes_nothing(build, workers, t
     for seed in range(3):
         write_walkers_video(folder / f"{seed}.mp4", walkers=3, seed=seed)
     settings = {"estimate.videos": 2, "estimate.sample_s": 11}
-    projection = estimate(folder, preset="static-camera", settings=settings, device="cpu", quiet=True)
+    projection = estimate(folder, None, choose_settings("static-camera", changes=settings), device="cpu", quiet=True)
     assert [round(task.span.end_s - task.span.start_s) for task in workers.tasks] == [11, 11]
     assert "Projected for 3 videos, from a sample of 1" in build(folder, "--estimate", estimate__videos=1).stdout
     assert list(tmp_path.iterdir()) == [folder]

@@ -3,20 +3,23 @@
 import socket
 import threading
 from pathlib import Path
-from queue import SimpleQueue
-from types import SimpleNamespace
 
 import pytest
+import ray
 import yaml
 
 from gaitlu.building.schedule import Scheduler
-from gaitlu.building.settings import WorkerSettings
-from gaitlu.cluster import machines, pool
-from gaitlu.cluster.machines import Cluster, ThisMachine
+from gaitlu.building.writer import DatasetWriter
+from gaitlu.cluster import machines, pool, transfer, worker
+from gaitlu.cluster.machines import Cluster, ThisMachine, WorkerSettings
 from gaitlu.cluster.nodes import Nodes, node_types
-from gaitlu.cluster.tasks import glimpse
-from gaitlu.cluster.worker import Worker, WorkerFault
+from gaitlu.cluster.tasks import SpanRequest, VideoFile
+from gaitlu.cluster.worker import WorkerFault, WorkerGone
+from gaitlu.pipeline.config import PRESETS
 from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.models.bundle import Models, prepare_models
+from gaitlu.pipeline.video.spans import Span
+from processes import wait_for
 from support import ROOT
 
 HEAD, GPU_NODE = {"CPU": 0}, {"CPU": 4, "GPU": 1}
@@ -55,16 +58,16 @@ def test_the_shipped_cluster_gets_gpu_workers_before_any_is_up(monkeypatch):
 
 
 def test_this_machine_is_sized_by_cores_memory_and_gpus(monkeypatch):
-    monkeypatch.setattr(machines, "_usable_cores", lambda: 16)
-    monkeypatch.setattr(machines, "_usable_memory", lambda: 12e9)
-    monkeypatch.setattr(machines, "_cuda_gpus", lambda: 0)
+    monkeypatch.setattr(machines, "usable_cores", lambda: 16)
+    monkeypatch.setattr(machines, "usable_memory", lambda: 12e9)
+    monkeypatch.setattr(machines, "usable_gpus", lambda: (0, None))
     laptop = ThisMachine("auto", None, WorkerSettings())
     assert (laptop.device, laptop.capacity(), laptop.threads(1), laptop.threads(8)) == ("cpu", 8, 16, 4)
     with pytest.raises(GaitluError, match="finds 0"):
         ThisMachine("cuda", None, WorkerSettings())
     with pytest.raises(GaitluError, match="this machine has 12 GB"):
         ThisMachine("cpu", 1000, WorkerSettings())
-    monkeypatch.setattr(machines, "_cuda_gpus", lambda: 2)
+    monkeypatch.setattr(machines, "usable_gpus", lambda: (2, None))
     assert ThisMachine("auto", None, WorkerSettings()).capacity() == 6
     assert ThisMachine("cuda", 8, WorkerSettings()).request["GPU"] == 0.25
 
@@ -87,56 +90,103 @@ def test_a_short_video_gets_one_worker_and_a_long_one_gets_them_all(build, worke
 
 def test_the_costliest_waiting_video_goes_first(build, workers, videos, monkeypatch):
     dispatch = Scheduler._dispatch
-    monkeypatch.setattr(Scheduler, "_dispatch", lambda self: self.intake.remaining or dispatch(self))
+    monkeypatch.setattr(Scheduler, "_dispatch", lambda self: self._coming() or dispatch(self))
     build(videos.empty, videos.one, videos.three, "--workers", 1)
     assert [task.file.path for task in workers.tasks] == [videos.three, videos.one, videos.empty]
 
 
-def stand_in_pool(start, **settings):
-    runner, events = SimpleNamespace(start=start, kill=lambda: None), SimpleQueue()
-    return pool.Pool(
-        ThisMachine("cpu", 2, WorkerSettings()), lambda _: runner, WorkerSettings(**settings), events
-    ), events
+def test_workers_that_cannot_start_end_the_build_with_the_whole_traceback(build, workers, videos, monkeypatch):
+    def broken_model(self):
+        raise RuntimeError("no kernel image")
+
+    monkeypatch.setattr(Models, "warm_up", broken_model)
+    result = build(videos.one, videos.other, "--workers", 1)
+    assert result.exit_code == 1 and workers.tasks == [] and workers.hired == 3
+    assert "Workers cannot start: RuntimeError: no kernel image" in result.stderr and "in broken_model" in result.stderr
 
 
-def test_workers_that_cannot_start_or_find_no_room_end_the_build():
-    def fail():
-        raise WorkerFault("No module named 'gaitlu'")
+def test_an_error_on_every_video_stops_the_build_and_on_one_does_not(build, workers, videos, monkeypatch):
+    def broken_stage(*_):
+        raise RuntimeError("bad shape")
 
-    broken, events = stand_in_pool(fail)
-    with pytest.raises(GaitluError, match="Workers cannot start: No module named 'gaitlu'"):
-        for _ in range(20):
-            broken.resize(2, 0)
-            events.get()()
-    room = threading.Event()
-    waiting, _ = stand_in_pool(room.wait, wait_s=1e-9)
+    names = [Path(f"{number}.mp4") for number in range(8)]
+    for number, name in enumerate(names, 100):
+        name.write_bytes(videos.empty.read_bytes() + bytes(number))
+    monkeypatch.setattr(worker, "carry_out", broken_stage)
+    result = build(*names, "--workers", 1)
+    assert result.exit_code == 1 and len(workers.tasks) == 9
+    assert "in broken_stage" in result.stderr.partition("Workers fail on every video")[2]
+    result = build(names[0])
+    assert "0.mp4: failed: given up after 3 attempts: RuntimeError: bad shape" in result.stderr
+    assert "in broken_stage" in result.stderr and "every video" not in result.stderr
+
+
+@pytest.fixture
+def make_pool(workers):
+    pipeline = PRESETS["static-camera"]
+    machine = ThisMachine("cpu", 2, WorkerSettings())
+    return lambda **settings: pool.Pool(machine, prepare_models(pipeline), pipeline, WorkerSettings(**settings))
+
+
+def loaded(workers, count):
+    wait_for(lambda: workers.wait(0.01) or len(workers.idle()) == count)
+    return workers.idle()
+
+
+def test_no_room_for_a_worker_ends_the_build(make_pool):
     with pytest.raises(GaitluError, match="no room for a worker of 1 CPU"):
-        waiting.resize(2, 0)
-    room.set()
+        make_pool(wait_s=1e-9).resize(2, 0)
 
 
-def test_idle_workers_are_given_back_and_hired_again(monkeypatch):
-    workers, events = stand_in_pool(lambda: None)
+def test_idle_workers_are_given_back_and_started_again(make_pool, monkeypatch):
+    workers = make_pool()
     workers.resize(2, 0)
-    events.get()(), events.get()()
+    loaded(workers, 2)
     monkeypatch.setattr(pool, "_IDLE_S", -1)
     for _ in range(2):
         workers.resize(0, 100)
-        assert len(workers.seats) == 1
+        assert len(workers.workers) == 1
     workers.resize(5, 100)
-    assert len(workers.seats) == 2
+    assert len(workers.workers) == 2
     workers.close()
 
 
-@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="clusters run on Linux")
-def test_a_worker_takes_a_copy_unless_it_sees_the_same_bytes(videos, tmp_path):
-    first, second, content = Worker(), Worker(), videos.one.read_bytes()
-    assert first.hold([videos.one], glimpse(videos.one)).read_bytes() == content
-    assert first.hold([tmp_path / "absent.mp4", videos.other], glimpse(videos.one)) is None
-    first.receive(content[:1000])
-    copy = first.receive(content[1000:])
-    shared = second.hold([copy], glimpse(videos.one))
-    first.release()
-    assert shared.read_bytes() == content
-    assert shared.stat().st_nlink == 0  # nothing to clear up after a crash
-    second.release()
+def test_a_worker_that_died_idle_is_told_from_one_that_died_at_work(make_pool, workers, videos):
+    def die(task):
+        raise ray.exceptions.ActorDiedError
+
+    both, workers.before = make_pool(), die
+    both.resize(2, 0)
+    first, second = loaded(both, 2)
+    first.actor.dead = True
+    for handle, kind in ((first, WorkerGone), (second, WorkerFault)):
+        both.submit(handle, SpanRequest(VideoFile(videos.one, "", None, False), Span()))
+        ((_, outcome),) = wait_for(lambda: both.wait(0.01))
+        assert type(outcome) is kind
+    assert both.workers == []
+
+
+def test_a_slow_commit_holds_up_no_worker(build, workers, videos, monkeypatch, contents, expected):
+    commit = DatasetWriter.commit
+
+    def slow_commit(self):
+        wait_for(lambda: len(workers.tasks) >= 3)
+        commit(self)
+
+    monkeypatch.setattr(DatasetWriter, "commit", slow_commit)
+    assert build(videos.three, "--workers", 1, video__span_s=6, commit__every_s=0).exit_code == 0
+    assert contents("dataset") == expected(videos.three, span_s=6)
+
+
+def test_the_next_video_reaches_a_node_while_its_worker_is_busy(build, workers, videos, site, monkeypatch, tmp_path):
+    (node := tmp_path / "node").mkdir()
+    monkeypatch.setattr(transfer, "self_removing_folder", lambda _: node)
+    originals = {path.read_bytes() for path in (videos.one, videos.other)}
+
+    def wait_for_both(task):
+        if len(workers.tasks) == 1:
+            wait_for(lambda: {path.read_bytes() for path in node.glob("*/*")} == originals)
+
+    workers.node, workers.before = lambda: "far away", wait_for_both
+    assert build(*(site.serve(f"{len(each)}.mp4", each) for each in originals), "--workers", 1).exit_code == 0
+    wait_for(lambda: not list(node.iterdir()))

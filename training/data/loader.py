@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.parallel import usable_cores
+from gaitlu.pipeline.hardware import usable_cores
 from gaitlu.training.task import Batch
 from gaitlu.training.trainer.processes import World
 

@@ -157,6 +157,7 @@ class Scheduler:
         for done in [span] if span else video.work.spans:
             self._write(self.plan.writer.add, video.work.video, done.index, result)
             video.frames_left -= _frames_of(video.arrival, done)
+        self._write(self.plan.writer.commit_if_due)
         self.frames += sum(result.record.funnel.get("frames", {}).values())
         if span:
             self.observe(video.arrival, span, result)

@@ -16,11 +16,12 @@ def summarise(location: str | os.PathLike[str]) -> dict[str, Any]:
     """The counts, and then the manifest's own fields."""
     store = Store(location)
     manifest = read_manifest(store)
-    index = read_index(store, ["shard", "frames", *LABELS, "view_mean"])
+    index = read_index(store, ["shard", "frames", "walker", *LABELS, "view_mean"])
     frames = index["frames"]
     return {
         "location": store.location,
         "sequences": index.num_rows,
+        "walkers": pc.count_distinct(index["walker"]).as_py(),
         "frames": pc.sum(frames).as_py() or 0,
         "length": pc.min_max(frames).as_py() | {"mean": pc.mean(frames).as_py()},
         "labelled_sequences": pc.count(index["subject"]).as_py(),
@@ -38,6 +39,7 @@ def format_summary(summary: dict[str, Any]) -> str:
         "origin": f"imported from {summary['layout']}" if summary["layout"] else summary["kind"],
         "format": f"version {summary['format_version']}",
         "sequences": f"{summary['sequences']:,}",
+        "walkers": f"{summary['walkers']:,}",
         "frames": f"{summary['frames']:,}",
     }
     if summary["sequences"]:

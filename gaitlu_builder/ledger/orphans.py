@@ -5,6 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaitlu.pipeline.format.cache import ShardCache
 from gaitlu.pipeline.format.shard import SHARD_FOLDER, SHARD_NAME, shard_file
 from gaitlu.pipeline.format.store import PARTIAL_SUFFIX, Store
 
@@ -22,3 +23,5 @@ def remove_orphans(dataset: Store, index: pa.Table) -> None:
     """The caller holds the dataset's lock."""
     for name in find_orphans(dataset, index):
         dataset.delete(name)
+    if dataset.path is None:
+        ShardCache(dataset).keep_only(pc.unique(index["shard"]).to_pylist())

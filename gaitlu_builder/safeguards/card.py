@@ -14,6 +14,11 @@ DEFAULT_TERMS = """\
 - Remove any sequence that its distributor asks you to remove.
 - Delete every copy after the expiry date."""
 DEFAULT_LIFE_YEARS = 20  # as GaitLU-1M
+_ORIGINS = {
+    "built": "built from videos",
+    "imported": "imported from a dataset whose own terms also apply",
+    "rendered": "rendered, so that they show no real person",
+}
 
 
 def default_seal() -> Seal:
@@ -24,7 +29,7 @@ def default_seal() -> Seal:
 
 def render_card(manifest: Manifest, seal: Seal, labels: list[str]) -> str:
     """It gives no counts, which an opt-out would make untrue."""
-    origin = "built from videos" if manifest.kind == "built" else "imported from a dataset whose own terms also apply"
+    origin = _ORIGINS[manifest.kind]
     flow = "" if manifest.flow_source is None else f" It also holds optical flow ({manifest.flow_source})."
     labelled = f"The index has labels ({', '.join(labels)}), which group sequences." if labels else "It has no labels."
     models = "".join(f"- {role}: SHA-256 `{digest}`\n" for role, digest in sorted(manifest.models.items()))

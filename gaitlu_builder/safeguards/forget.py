@@ -30,7 +30,13 @@ def forget(store: Store, sources: Collection[str] = (), ids: Collection[str] = (
     ids = {name.strip().lower() for name in ids}
     if not can_rebuild(store, manifest):
         if sources:
-            state = "is sealed" if manifest.seal else "was imported" if manifest.kind == "imported" else "has no ledger"
+            state = (
+                "is sealed"
+                if manifest.seal
+                else "has no ledger"
+                if manifest.kind == "built"
+                else f"was {manifest.kind}"
+            )
             raise GaitluError(f"{store} {state}, so nothing ties its sequences to a source. Use --sequence ID.")
         with dataset_lock(store) as lock:
             _require_ids(store, ids)

@@ -106,9 +106,12 @@ def _repack(dataset: Dataset, labels: LabelPolicy, shard_bytes: int) -> pa.Table
     numbers = random.permutation(len(subjects)) + 1
     codes = {name: f"{number:0{max(3, len(str(len(subjects))))}}" for name, number in zip(subjects, numbers)}
 
+    walkers: dict[str | None, str] = {}
+
     def public_info(info: SequenceInfo) -> SequenceInfo:
         # A copy of the ledger or an audit file would know the old id. Frame rate and size are marks of the camera.
         changes: dict[str, Any] = {"id": new_id(), "fps": None, "height_px": None}
+        changes["walker"] = walkers.setdefault(info.walker, changes["id"])
         if labels == "drop":
             changes |= dict.fromkeys(LABELS)
         elif labels == "rename":

@@ -3,16 +3,12 @@
 import copy
 import io
 import os
-import shutil
-import tempfile
-import weakref
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,12 +16,24 @@ import pyarrow.compute as pc
 from zlib_ng import zlib_ng
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.format.index import INFO_COLUMNS, read_index
+from gaitlu.pipeline.format.cache import ShardCache
+from gaitlu.pipeline.format.index import INFO_COLUMNS, read_index, rows_with
 from gaitlu.pipeline.format.manifest import read_manifest
 from gaitlu.pipeline.format.modalities import FLOW, SILHOUETTES, SKELETONS
-from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo, unpack_flow, unpack_pixels
+from gaitlu.pipeline.format.sequence import (
+    GaitSequence,
+    PackedSequence,
+    SequenceInfo,
+    flow_entry,
+    unpack_flow,
+    unpack_pixels,
+)
 from gaitlu.pipeline.format.shard import Member, locate_members, shard_file
 from gaitlu.pipeline.format.store import Store
+
+
+class DatasetChangedError(GaitluError):
+    """Sequences that were in a dataset when it was opened have since been removed or moved. Open it again."""
 
 
 class Dataset:
@@ -39,7 +47,9 @@ class Dataset:
         self.manifest = read_manifest(self.store)
         self.index: pa.Table = read_index(self.store)
         self._members: dict[str, dict[str, Member]] = {}
-        self._copies = None if self.store.path else _LocalCopies(self.store)
+        self._cache = None if self.store.path else ShardCache(self.store)
+        if self._cache:
+            self._cache.keep_only(self._shards[1])
 
     def __len__(self) -> int:
         return int(self.index.num_rows)
@@ -75,9 +85,22 @@ class Dataset:
         """The sequences with these values in text columns: `where(view="090", condition=["nm-01", "nm-02"])`."""
         index = self.index
         for name, values in labels.items():
-            wanted = pa.array([values] if isinstance(values, str) else list(values), pa.string())
-            index = index.filter(pc.is_in(index[name], wanted))
+            index = index.filter(rows_with(index, name, [values] if isinstance(values, str) else list(values)))
         return self._with_index(index)
+
+    def select(self, min_frames: int = 0, min_quality: float = 0.0, min_height_px: int = 0) -> Self:
+        """The sequences that are at least this long, this good and this tall in their source. 0 sets no limit."""
+        keep = self.frames >= min_frames
+        for name, least in (("quality", np.float32(min_quality)), ("height_px", min_height_px)):
+            if not least:
+                continue
+            if lacking := self.index[name].null_count:
+                raise GaitluError(
+                    f"Cannot select by {name}: {lacking:,} of the {len(self):,} sequences of {self.store} have none. "
+                    "Only a build records quality and height_px, and sealing clears height_px."
+                )
+            keep &= self.column(name) >= least
+        return self.filter(keep)
 
     def take(self, rows: Any) -> Self:
         """The sequences in these rows, in this order."""
@@ -107,7 +130,7 @@ class Dataset:
         return unpack_pixels(self.pixels(row, first, int(np.max(frames)) + 1 - first)[np.subtract(frames, first)])
 
     def has_skeletons(self, row: int) -> bool:
-        return SKELETONS.name in self._locate(row)[1]
+        return SKELETONS.name in self._members_of(row)
 
     def skeletons(self, row: int) -> np.ndarray | None:
         """float16 [T, 17, (x, y, visibility)], or None if the segmenter gave no landmarks."""
@@ -120,14 +143,21 @@ class Dataset:
         deflated = self._deflated_flow(row)
         if deflated is None:
             raise GaitluError(f"{self.store} holds no optical flow")
+        steps = range(len(deflated))
+        wanted = steps if frames is None else [steps[frame] for frame in frames]
         with self._inflating(row):
-            return unpack_flow(deflated if frames is None else [deflated[frame] for frame in frames])
+            return unpack_flow(deflated[t] or flow_entry(self.pixels(row, t, 2)) for t in wanted)
+
+    def stores_flow(self, row: int) -> bool:
+        """False if the sequence has no flow, or if some of it is computed on reading."""
+        deflated = self._deflated_flow(row)
+        return deflated is not None and all(deflated)
 
     def packed(self, row: int) -> PackedSequence:
         return PackedSequence(self.info(row), self.pixels(row), self.skeletons(row), self._deflated_flow(row))
 
     def _deflated_flow(self, row: int) -> list[bytes] | None:
-        if FLOW.name not in self._locate(row)[1]:
+        if FLOW.name not in self._members_of(row):
             return None
         offsets = self._read(row, FLOW.offsets, int(self._starts[row]), int(self.frames[row]))
         content = self._read(row, FLOW.name, int(offsets[0]), int(offsets[-1] - offsets[0])).tobytes()
@@ -139,41 +169,51 @@ class Dataset:
 
     @cached_property
     def _shards(self) -> tuple[np.ndarray, list[str]]:
-        """Each row's shard number, and each shard's file."""
+        """Each row's shard number, and each shard's name."""
         encoded = pc.dictionary_encode(self.index["shard"]).combine_chunks()
-        folder = self._copies.folder if self._copies else self.store.path
-        return encoded.indices.to_numpy(), [f"{folder}/{shard_file(name)}" for name in encoded.dictionary.to_pylist()]
+        return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
-    def _locate(self, row: int) -> tuple[str, dict[str, Member]]:
-        numbers, paths = self._shards
-        path = paths[numbers[row]]
-        if path not in self._members:
+    def _shard_of(self, row: int) -> str:
+        numbers, names = self._shards
+        return names[numbers[row]]
+
+    def _open(self, shard: str) -> IO[bytes]:
+        return self._cache.open(shard) if self._cache else io.FileIO(f"{self.store.location}/{shard_file(shard)}")
+
+    def _members_of(self, row: int) -> dict[str, Member]:
+        shard = self._shard_of(row)
+        if shard not in self._members:
             try:
-                if self._copies:
-                    self._copies.fetch(shard_file(Path(path).stem))
-                with Path(path).open("rb") as file:
-                    self._members[path] = locate_members(file)
+                with self._open(shard) as file:
+                    self._members[shard] = locate_members(file)
             except (OSError, ValueError, zipfile.BadZipFile) as error:
-                raise self._damaged(path, error) from None
-        return path, self._members[path]
+                raise self._unreadable(shard, error) from None
+        return self._members[shard]
 
     def _read(self, row: int, name: str, start: int, count: int) -> np.ndarray:
-        path, members = self._locate(row)
+        shard, members = self._shard_of(row), self._members_of(row)
         try:
-            with io.FileIO(path) as file:
+            with self._open(shard) as file:
                 return members[name].read(file, start, count)
         except (OSError, ValueError, KeyError) as error:
-            raise self._damaged(path, error) from None
+            raise self._unreadable(shard, error) from None
 
     @contextmanager
     def _inflating(self, row: int) -> Iterator[None]:
         try:
             yield
         except zlib_ng.error as error:  # type: ignore[misc]
-            raise self._damaged(self._locate(row)[0], error) from None
+            raise self._unreadable(self._shard_of(row), error) from None
 
-    def _damaged(self, path: str, error: Exception) -> GaitluError:
-        return GaitluError(f"Cannot read shard {Path(path).name} of {self.store}: {error}. Run `gaitlu verify`.")
+    def _unreadable(self, shard: str, error: Exception) -> GaitluError:
+        if isinstance(error, FileNotFoundError):
+            with suppress(GaitluError):
+                # A new Store, since a storage client does not survive the fork into a loader process.
+                if pc.index(read_index(Store(self.store.location), ["shard"])["shard"], shard).as_py() < 0:
+                    return DatasetChangedError(
+                        f"{self.store} was changed while it was being read, as by `gaitlu forget` or `gaitlu seal`."
+                    )
+        return GaitluError(f"Cannot read shard {shard}.npz of {self.store}: {error}. Run `gaitlu verify`.")
 
     def _with_index(self, index: pa.Table) -> Self:
         selection = copy.copy(self)
@@ -181,22 +221,3 @@ class Dataset:
         for cached in ("frames", "_starts", "_shards"):
             vars(selection).pop(cached, None)
         return selection
-
-
-class _LocalCopies:
-    """Shards of a remote dataset, fetched on first use. The process that made their folder removes it."""
-
-    def __init__(self, remote: Store) -> None:
-        self._remote = remote
-        self.folder = Path(tempfile.mkdtemp(prefix="gaitlu-shards-"))
-        weakref.finalize(self, self._remove, self.folder, os.getpid())
-
-    def fetch(self, name: str) -> None:
-        if not (self.folder / name).exists():
-            # A fresh Store: a storage client does not survive the fork into a loader process.
-            Store(self.folder).write(name, Store(self._remote.location).read(name))
-
-    @staticmethod
-    def _remove(folder: Path, maker: int) -> None:
-        if os.getpid() == maker:
-            shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gaitlu.pipeline.errors import GaitluError
@@ -28,6 +29,7 @@ INDEX_SCHEMA = pa.schema(
         ("clip_views", pa.list_(pa.int8())),
         ("view_mean", pa.float32()),
         ("view_variance", pa.float32()),
+        ("walker", pa.string()),
     ]
 )
 LABELS = ("subject", "condition", "view")
@@ -43,11 +45,21 @@ def view_columns(clip_views: list[int] | None) -> dict[str, Any]:
 
 
 def index_row(info: SequenceInfo, shard: str, start: int, frames: int) -> dict[str, Any]:
-    return vars(info) | {"shard": shard, "start": start, "frames": frames} | view_columns(info.clip_views)
+    place = {"shard": shard, "start": start, "frames": frames}
+    return vars(info) | place | view_columns(info.clip_views) | {"walker": info.walker or info.id}
 
 
 def index_table(rows: Iterable[Mapping[str, Any]] = ()) -> pa.Table:
     return pa.Table.from_pylist(list(rows), schema=INDEX_SCHEMA)
+
+
+def with_column(index: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return index.set_column(index.schema.get_field_index(name), INDEX_SCHEMA.field(name), values)
+
+
+def rows_with(index: pa.Table, name: str, values: Iterable[str]) -> pa.ChunkedArray:
+    """A mask of the rows that have one of these values in a text column."""
+    return pc.is_in(index[name], pa.array(values, pa.string()))
 
 
 def text_column(index: pa.Table, name: str) -> np.ndarray:
@@ -67,6 +79,9 @@ def write_index(store: Store, index: pa.Table) -> None:
 def read_index(store: Store, columns: list[str] | None = None) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(store.read(INDEX_NAME)), page_checksum_verification=True)
-        return file.read(columns, use_threads=False)
-    except (OSError, pa.ArrowException) as error:
+        index = file.read(columns and list(dict.fromkeys([*columns, "id"])), use_threads=False)
+        if "walker" not in file.schema_arrow.names:  # format version 1: each sequence is a walker of its own
+            index = index.append_column("walker", index["id"])
+        return index.select(columns) if columns else index
+    except (OSError, KeyError, pa.ArrowException) as error:
         raise GaitluError(f"The index of {store} is missing or damaged: {error}") from None

@@ -32,7 +32,7 @@ class Manifest(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format_version: int = FORMAT_VERSION
-    kind: Literal["built", "imported"]
+    kind: Literal["built", "imported", "rendered"]
     layout: str | None = None  # of an import: casia-b, grew, ...
     flow_source: FlowSource | None = None  # None: no flow is stored
     rules_version: int | None = None  # of a build: `RULES_VERSION` of the release that made its sequences

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from zlib_ng import zlib_ng
 
+from gaitlu.pipeline.stages.flow import compute_flow
 from gaitlu.pipeline.stages.normalise import SIZE_PX, crop_width, pad_width
 
 NARROW_PX = 44  # the width that GaitSSB sees, and that GaitLU-1M is published in
 BITS_WIDTH = SIZE_PX // 8
 FLOW_STEPS_PER_PX = 8  # int8 then reaches 15.9 px, a quarter of the body's height
+UNSTORED_FLOW = b""  # in place of a frame's flow: it follows from the silhouettes, and is computed when it is read
 
 
 def new_id() -> str:
@@ -30,6 +32,8 @@ class SequenceInfo:
     height_px: int | None = None  # the walker's mean height in the source
     quality: float | None = None  # 0 to 1
     clip_views: list[int] | None = None  # the view classifier's class for each clip
+    # A random id that the sequences of one track share, where they are surely one person. None: stored as `id`.
+    walker: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,8 @@ class PackedSequence:
 
     def unpack(self) -> "GaitSequence":
         skeletons = None if self.skeletons is None else self.skeletons.astype(np.float32)
-        flow = None if self.flow is None else unpack_flow(self.flow)
+        entries = (entry or flow_entry(self.pixels[t : t + 2]) for t, entry in enumerate(self.flow or ()))
+        flow = None if self.flow is None else unpack_flow(entries)
         return GaitSequence(unpack_pixels(self.pixels), skeletons, flow, self.info)
 
 
@@ -95,6 +100,11 @@ def pack_flow(flow: np.ndarray) -> list[bytes]:
     steps = np.rint(flow * FLOW_STEPS_PER_PX).clip(-127, 127).astype(np.int8).transpose(0, 3, 1, 2)
     differences = np.diff(steps, axis=2, prepend=np.int8(0))  # small values deflate well; overflow cancels
     return [_deflate(frame.tobytes()) for frame in differences]
+
+
+def flow_entry(pixels: np.ndarray) -> bytes:
+    """The deflated flow between two consecutive stored frames."""
+    return pack_flow(compute_flow(unpack_pixels(pixels)))[0]
 
 
 def _deflate(content: bytes) -> bytes:

@@ -106,11 +106,11 @@ class Member:
     shape: tuple[int, ...]
     fortran_order: bool = False  # never in a shard
 
-    def read(self, file: io.FileIO, start: int, count: int) -> np.ndarray:
+    def read(self, file: IO[bytes], start: int, count: int) -> np.ndarray:
         """`count` entries along the first axis."""
         array = np.empty((count, *self.shape[1:]), self.dtype)
         file.seek(self.offset + start * self.dtype.itemsize * math.prod(self.shape[1:]))
-        if start + count > self.shape[0] or (count and file.readinto(array.data) != array.nbytes):
+        if start + count > self.shape[0] or (count and file.readinto(array.data) != array.nbytes):  # type: ignore[attr-defined]
             raise ValueError("it is shorter than the index says")
         return array
 

@@ -4,13 +4,15 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
+from http import HTTPStatus
 from pathlib import Path
 from typing import IO, Any
 
 from gaitlu.pipeline.errors import GaitluError
 
 PARTIAL_SUFFIX = ".partial"
+_S3_PROTOCOLS = {"s3", "s3a"}
 
 
 @contextmanager
@@ -33,9 +35,28 @@ def remote_filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)
+        protocols = {part.partition("://")[0] for part in url.split("::")} & _S3_PROTOCOLS
+        options = {protocol: {"session": _aws_session(os.getpid())} for protocol in protocols}
+        return fsspec.core.url_to_fs(url, use_listings_cache=False, **options)
     except (ImportError, ValueError) as error:
         raise GaitluError(f"Cannot open {url.partition('://')[0]}:// storage: {error}") from None
+
+
+@cache
+def _aws_session(pid: int) -> Any:
+    """One for each process. It asks AWS's metadata service for an instance role only if the user has said so.
+
+    The library's own switch is an environment variable, which would also reach the calling program's requests.
+    """
+    import fsspec
+
+    fsspec.get_filesystem_class("s3")  # its ImportError names the package to install
+    from aiobotocore.session import AioSession
+
+    session = AioSession(profile=fsspec.config.conf.get("s3", {}).get("profile"))
+    if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
+        session.get_component("credential_provider").remove("iam-role")
+    return session
 
 
 class Store:
@@ -85,6 +106,43 @@ class Store:
             return
         with self._remote(name) as (filesystem, path):
             filesystem.pipe_file(path, bytes(content))  # an object appears only when its upload is complete
+
+    def open(self, name: str) -> IO[bytes]:
+        """For reading parts of a file. On object storage each read is a request."""
+        if self.path:
+            return (self.path / name).open("rb")
+        with self._remote(name) as (filesystem, path):
+            file: IO[bytes] = filesystem.open(path, "rb", cache_type="none")
+            return file
+
+    def size(self, name: str) -> int:
+        if self.path:
+            return (self.path / name).stat().st_size
+        with self._remote(name) as (filesystem, path):
+            return int(filesystem.size(path))
+
+    def swap(self, name: str, expected: bytes | None, content: bytes) -> bool:
+        """Write an object only if it holds `expected`, or, for None, does not exist. False if it was not written.
+
+        S3 tests and writes in one step, so of several writers at most one succeeds. Other storage does so for None.
+        """
+        with self._remote(name) as (filesystem, path):
+            try:
+                if expected is None:
+                    filesystem.pipe_file(path, content, mode="create")
+                    return True
+                version = filesystem.info(path).get("ETag")  # first, so that it is no newer than what is compared
+                if filesystem.cat_file(path) != expected:
+                    return False
+                filesystem.pipe_file(path, content, **({"IfMatch": version} if version else {}))
+            except OSError as error:
+                if isinstance(error, FileExistsError) or (isinstance(error, FileNotFoundError) and expected):
+                    return False
+                reply = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+                if reply.get("HTTPStatusCode") in (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.CONFLICT):
+                    return False
+                raise
+        return True
 
     def delete(self, name: str) -> None:
         """Remove a file, if it is there."""

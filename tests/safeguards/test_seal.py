@@ -17,7 +17,7 @@ from support import invoke
 
 
 def lasting(contents):
-    return {content: replace(info, id="", fps=None, height_px=None) for content, info in contents.items()}
+    return {content: replace(info, id="", walker="", fps=None, height_px=None) for content, info in contents.items()}
 
 
 @pytest.mark.parametrize("remote", [False, True])

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.dataset import Dataset, DatasetChangedError
 from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo, pack_flow, unpack_flow
 from gaitlu.pipeline.format.store import Store, atomic_file
 from support import ROOT, invoke, make_sequence, stick_walker, write_dataset
@@ -39,7 +39,8 @@ def sequences(draw):
     flow = rng.integers(-127, 128, (frames - 1, 64, 64, 2)).astype(np.float32) / 8 if draw(st.booleans()) else None
     labels = [draw(st.none() | st.text(max_size=5)) for _ in range(3)]
     views = draw(st.none() | st.lists(st.integers(0, 6), min_size=1, max_size=3))
-    return GaitSequence(silhouettes, skeletons, flow, SequenceInfo(rng.bytes(8).hex(), *labels, clip_views=views))
+    info = SequenceInfo(rng.bytes(8).hex(), *labels, clip_views=views, walker=draw(st.sampled_from("ab")) * 16)
+    return GaitSequence(silhouettes, skeletons, flow, info)
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)
@@ -73,8 +74,8 @@ def test_the_first_format_version_still_opens():
     dataset = Dataset(FIRST_VERSION)
     checksums = {s.info.id[0]: (zlib.crc32(s.silhouettes.tobytes()), zlib.crc32(s.flow.tobytes())) for s in dataset}
     assert checksums == {"a": (560315687, 1045977176), "b": (604638805, 3617033963), "c": (4249269049, 18873510)}
-    assert dataset["a" * 16].info == SequenceInfo("a" * 16, None, None, None, 30, 200, 0.5, [6, 4])
-    assert dataset["b" * 16].info == SequenceInfo("b" * 16, "001", "nm-01", "090")
+    assert dataset["a" * 16].info == SequenceInfo("a" * 16, None, None, None, 30, 200, 0.5, [6, 4], "a" * 16)
+    assert dataset["b" * 16].info == SequenceInfo("b" * 16, "001", "nm-01", "090", walker="b" * 16)
     np.testing.assert_array_equal(dataset["a" * 16].skeletons.ravel(), np.arange(6 * 17 * 3) / 8)
     assert invoke("verify", FIRST_VERSION).exit_code == 0
 
@@ -109,6 +110,35 @@ def test_selections_read_their_own_rows():
         assert "".join(sorted(sequence.info.id[0] for sequence in selection)) == letters
         for sequence in selection:
             np.testing.assert_array_equal(sequence.silhouettes, dataset[sequence.info.id].silhouettes)
+
+
+def test_a_sequence_that_is_given_no_walker_is_its_own(tmp_path):
+    walkers = [None, None, "w", "w"]
+    write_dataset(tmp_path, [make_sequence(stick_walker(2), id=str(n), walker=w) for n, w in enumerate(walkers)])
+    assert pd.read_parquet(tmp_path / "index.parquet").walker.tolist() == ["0", "1", "w", "w"]
+    assert json.loads(invoke("info", tmp_path, "--json").stdout)["walkers"] == 3
+
+
+def test_selection_by_length_quality_and_height(tmp_path):
+    rows = {"a": (2, 0.7, 300), "b": (3, 0.6, 200), "c": (4, 0.9, 100)}
+    walks = [make_sequence(stick_walker(n), id=i, quality=q, height_px=h) for i, (n, q, h) in rows.items()]
+    dataset = write_dataset(tmp_path, walks)
+    for limits, letters in [((), "abc"), ((3,), "bc"), ((0, 0.7), "ac"), ((0, 0, 200), "ab"), ((3, 0.7, 200), "")]:
+        assert "".join(dataset.select(*limits).column("id")) == letters
+    assert len(Dataset(FIRST_VERSION).select(min_frames=3)) == 2
+    with pytest.raises(GaitluError, match="by quality: 2 of the 3 sequences"):
+        Dataset(FIRST_VERSION).select(min_quality=0.1)
+
+
+def test_a_reader_is_told_that_the_dataset_changed_and_not_that_it_is_damaged(tmp_path):
+    dataset = write_dataset(tmp_path / "data", [make_sequence(stick_walker(3)) for _ in range(2)])
+    invoke("forget", tmp_path / "data", "--sequence", dataset[0].info.id)
+    with pytest.raises(DatasetChangedError, match="was changed while"):
+        dataset[1]
+    dataset = Dataset(tmp_path / "data")
+    shutil.rmtree(tmp_path / "data/shards")
+    with pytest.raises(GaitluError, match="gaitlu verify"):
+        dataset[0]
 
 
 def test_a_clip_cannot_run_into_the_next_sequence(tmp_path):

@@ -39,8 +39,8 @@ class Transfers:
             return file.path
         if node not in self._caches:
             self._server = self._server or _actor_on(self._home, FileServer)
-            self._caches[node] = _actor_on(node, VideoCache, self._server, self._timeout_s)
-        return self._caches[node].path_of.remote(file)
+            self._caches[node] = _actor_on(node, VideoCache, self._timeout_s)
+        return self._caches[node].path_of.remote(file, self._server)
 
     def release(self, node: str, file: VideoFile) -> None:
         if node in self._caches:
@@ -76,17 +76,17 @@ class FileServer:
 class VideoCache:
     """One node's copies, which its workers share. They go when this actor ends, however it ends."""
 
-    def __init__(self, server: Any, timeout_s: float) -> None:
-        self._server, self._timeout_s = server, timeout_s
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self._folder = self_removing_folder("gaitlu-videos-")
         self._paths: dict[str, Path] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def path_of(self, file: VideoFile) -> Path | VideoError:
+    def path_of(self, file: VideoFile, server: Any) -> Path | VideoError:
         with self._locks[file.fingerprint]:
             try:
                 if file.fingerprint not in self._paths:
-                    self._paths[file.fingerprint] = self._obtain(file)
+                    self._paths[file.fingerprint] = self._obtain(file, server)
                 return self._paths[file.fingerprint]
             except OSError as error:
                 return VideoError(f"it cannot be copied to a worker's node: {error.strerror or error}")
@@ -96,8 +96,8 @@ class VideoCache:
             self._paths.pop(fingerprint, None)
             shutil.rmtree(self._folder / fingerprint, ignore_errors=True)
 
-    def _obtain(self, file: VideoFile) -> Path:
-        contents = self._receive([self._server.describe.remote(file.path)])
+    def _obtain(self, file: VideoFile, server: Any) -> Path:
+        contents = self._receive([server.describe.remote(file.path)])
         if not file.downloaded and describe(file.path) == contents:  # a shared disk
             return file.path
         copy = self._folder / file.fingerprint / file.path.name
@@ -106,7 +106,7 @@ class VideoCache:
             with (copy / name).open("wb") as target:
                 chunks = []
                 for offset in range(0, size, CHUNK_BYTES):
-                    chunks.append(self._server.read.remote(file.path / name, offset))
+                    chunks.append(server.read.remote(file.path / name, offset))
                     if len(chunks) == _CHUNKS_IN_FLIGHT:
                         target.write(self._receive(chunks))
                 while chunks:

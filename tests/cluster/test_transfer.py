@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +21,8 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(transfer, "ray", fake_ray)
     monkeypatch.setattr(transfer, "CHUNK_BYTES", 100)
     monkeypatch.setattr(transfer, "self_removing_folder", lambda _: tmp_path / "node")
-    return transfer.VideoCache(fake_ray.Actor(transfer.FileServer(), 4), 60)
+    cache, server = transfer.VideoCache(60), fake_ray.Actor(transfer.FileServer(), 4)
+    return SimpleNamespace(path_of=lambda file: cache.path_of(file, server), remove=cache.remove, server=server)
 
 
 @pytest.mark.parametrize("size", [1, 100, 399, 400, 1234])
@@ -38,7 +40,7 @@ def test_a_file_and_a_folder_of_frames_arrive_whole(cache, tmp_path, size):
 def test_a_users_file_is_read_in_place_only_where_the_node_sees_the_same_bytes(cache, videos, tmp_path):
     own = VideoFile(videos.one, "a", None, False)
     assert cache.path_of(own) == videos.one
-    cache._server.instance.describe = lambda _: transfer.describe(videos.other)  # as the driver's disk has it
+    cache.server.instance.describe = lambda _: transfer.describe(videos.other)  # as the driver's disk has it
     assert cache.path_of(replace(own, fingerprint="b")).is_relative_to(tmp_path / "node")
 
 

@@ -1,0 +1,113 @@
+"""Post-training quantisation of a detector's convolutions, which nearly halves its time on a processor without bf16."""
+
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from gaitlu.pipeline.models.network import openvino_core
+
+_WEIGHT_STEPS = 63  # 7 bits: without VNNI, sums of two 8-bit products saturate
+_PICTURES = 12  # the last third only checks the result
+_CONFIDENT = 0.25
+_MAX_SCORE_ERROR = 0.04  # the mean, over confident detections. yolov8n's is 0.02.
+
+
+def int8_is_faster() -> bool:
+    """Against bf16 it gains under a tenth, and on other architectures it has not been measured."""
+    precision = openvino_core().get_property("CPU", "INFERENCE_PRECISION_HINT")
+    return platform.machine().lower() in ("x86_64", "amd64") and precision.get_type_name() == "f32"
+
+
+def calibration_pictures(photographs: Sequence[np.ndarray], size_px: int) -> list[np.ndarray]:
+    """uint8 RGB [1, height, width, 3]: the photographs, tiled at several scales so that their people vary in size."""
+    height, pictures = max(32, size_px * 3 // 160 * 32), []
+    for number, share in enumerate(np.random.default_rng(0).uniform(0.25, 1.2, _PICTURES)):
+        photograph = photographs[number % len(photographs)]
+        scale = share * size_px / max(photograph.shape)
+        tile = cv2.resize(photograph, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        pictures.append(np.pad(tile, ((0, height), (0, size_px), (0, 0)), "wrap")[None, :height, :size_px].copy())
+    return pictures
+
+
+def quantised_if_faithful(model: Any, pictures: list[np.ndarray], scores: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """The model in int8, or the model itself if its `scores` would move. Not every network bears quantisation."""
+    split = len(pictures) * 2 // 3
+    candidate = quantised(model, pictures[:split])
+    before, after = (
+        np.concatenate([scores(output) for output, *_ in _outputs(each, pictures[split:])])
+        for each in (model, candidate)
+    )
+    errors = np.abs(before - after)[np.maximum(before, after) > _CONFIDENT]
+    return candidate if len(errors) and errors.mean() <= _MAX_SCORE_ERROR else model
+
+
+def quantised(original: Any, pictures: list[np.ndarray]) -> Any:
+    """Weights get a scale for each output channel, and activations one for each tensor, from their range on `pictures`.
+
+    Convolutions that no activation follows give the boxes and scores themselves, and stay as they are.
+    """
+    import openvino
+    import openvino.opset13 as ops
+    from openvino.passes import ConstantFolding, Manager
+
+    model = original.clone()
+    passes = Manager()
+    passes.register_pass(ConstantFolding())
+    passes.run_passes(model)
+    readers: dict[Any, list[Any]] = {}  # of each tensor
+    for node in filter(_is_hidden_convolution, model.get_ordered_ops()):
+        readers.setdefault(node.input_value(0), []).append(node)
+    if not readers:
+        return original
+    seen = [
+        [(values.min(), values.max(), values.mean(axis=(0, 2, 3))) for values in outputs]
+        for outputs in _outputs(openvino.Model(list(readers), model.get_parameters()), pictures)
+    ]
+    for (tensor, convolutions), statistics in zip(readers.items(), zip(*seen)):
+        lows, highs, means = zip(*statistics)
+        low = min(*lows, 0)
+        step = max(max(highs) - low, 1e-6) / 255
+        low = np.floor(low / step) * step  # so that zero, the padding, is exact
+        limits = np.float32(low), np.float32(low + 255 * step)
+        rounded = ops.fake_quantize(tensor, *limits, *limits, 256)
+        for convolution in convolutions:
+            weights = convolution.input_value(1).node.get_data()
+            scale = np.maximum(np.abs(weights).max(axis=(1, 2, 3), keepdims=True), 1e-8) / _WEIGHT_STEPS
+            steps = np.rint(weights / scale).astype(np.int8)
+            stored = ops.multiply(ops.convert(ops.constant(steps), "f32"), ops.constant(scale))
+            convolution.input(0).replace_source_output(rounded.output(0))
+            convolution.input(1).replace_source_output(stored.output(0))
+            # Rounded weights shift each output's mean, and the bias shifts it back (Nagel et al., 2019).
+            shift = (weights - steps * scale).sum(axis=(2, 3)) @ np.mean(means, axis=0)
+            bias = _readers(convolution)[0].input(1)
+            corrected = bias.get_source_output().node.get_data() + shift[:, None, None].astype(np.float32)
+            bias.replace_source_output(ops.constant(corrected).output(0))
+    model.validate_nodes_and_infer_types()
+    return model
+
+
+def _is_hidden_convolution(node: Any) -> bool:
+    """A 2-D convolution with stored weights, then a stored bias, then SiLU or ReLU."""
+    if node.get_type_name() != "Convolution" or len(node.get_output_partial_shape(0)) != 4:
+        return False
+    bias, *others = _readers(node)
+    return (
+        not others
+        and bias.get_type_name() == "Add"
+        and all(each.input_value(1).node.get_type_name() == "Constant" for each in (node, bias))
+        and any(reader.get_type_name() in ("Sigmoid", "Swish", "Relu") for reader in _readers(bias))
+    )
+
+
+def _readers(node: Any) -> list[Any]:
+    return [target.get_node() for target in node.output(0).get_target_inputs()]
+
+
+def _outputs(model: Any, pictures: list[np.ndarray]) -> Any:
+    fixed = model.clone()
+    fixed.reshape(list(pictures[0].shape))
+    compiled = openvino_core().compile_model(fixed, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return (compiled([picture]).to_tuple() for picture in pictures)

@@ -24,6 +24,7 @@ _OPENGAIT_KERNELS = [
 ]
 _BAND_TOP_ROWS, _BAND_BOTTOM_ROWS = (9, 21), (39, 51)  # half-open; they span the shoulders to the knees
 _MAX_SHIFT_PX = 10
+_ERASED_SHARES, _ERASED_ASPECTS = (0.05, 0.2), (0.3, 1 / 0.3)  # of the area, and height over width, as in OpenGait
 
 
 class AugmentSettings(Settings):
@@ -35,14 +36,16 @@ class AugmentSettings(Settings):
     perspective: Probability = 0.5
     dilation: Probability = 0.5
     blur: Probability = 0
+    erasing: Probability = 0  # blacks out one rectangle in all frames of a clip (Zhong et al.)
     # opengait: a far stronger affine transform, fitted between jittered points, and oblong dilation kernels.
     style: Literal["paper", "opengait"] = "paper"
     rotation_deg: float = Field(default=10, ge=0, le=180)
     shear: float = Field(default=0.005, ge=0, lt=1)
+    perspective_px: int = Field(default=_MAX_SHIFT_PX, ge=1, le=20)  # corners move inward by less than this
 
 
 class SpatialAugmentation(nn.Module):
-    """Warp, mirror, dilate and blur clips [N, T, 64, W] in 0..1. It draws from torch's default CPU generator."""
+    """Warp, mirror, dilate, blur and erase clips [N, T, 64, W] in 0..1. It draws from torch's default CPU generator."""
 
     def __init__(self, settings: AugmentSettings | None = None) -> None:
         super().__init__()
@@ -73,6 +76,10 @@ class SpatialAugmentation(nn.Module):
             rows = _rows(blur, clips)
             chosen = clips[rows]
             clips[rows] = torch.where(_draw_bands(chosen), (smooth(chosen) > 0.2).to(clips.dtype), chosen)
+        if settings.erasing:  # drawn last and only on request, so that other recipes keep their random numbers
+            erased = _draw_rectangles(len(clips), *clips.shape[2:])
+            erased &= torch.rand(len(clips), 1, 1) < settings.erasing
+            clips.masked_fill_(_send(erased, clips)[:, None], 0)
         return clips
 
     def _draw_warps(self, affine: Tensor, perspective: Tensor, height: int, width: int) -> Tensor:
@@ -82,7 +89,7 @@ class SpatialAugmentation(nn.Module):
             first = _draw_rotations(count, height, width, self.settings.rotation_deg, self.settings.shear)
         else:
             first = _draw_fitted_affines(count, height, width)
-        second = _draw_perspectives(count, height, width)
+        second = _draw_perspectives(count, height, width, self.settings.perspective_px)
         return first.where(affine[:, None, None], identity) @ second.where(perspective[:, None, None], identity)
 
 
@@ -140,9 +147,9 @@ def _draw_fitted_affines(count: int, height: int, width: int) -> Tensor:
     return torch.linalg.solve(targets, sources).mT
 
 
-def _draw_perspectives(count: int, height: int, width: int) -> Tensor:
+def _draw_perspectives(count: int, height: int, width: int, shift_px: int = _MAX_SHIFT_PX) -> Tensor:
     """Each corner moves inward along its row, and that quadrilateral is stretched to the frame."""
-    top_left, top_right, low_left, low_right = torch.randint(_MAX_SHIFT_PX, (4, count)).float()
+    top_left, top_right, low_left, low_right = torch.randint(shift_px, (4, count)).float()
     right, bottom = width - 1, height - 1
     top_width = right - top_left - top_right
     taper = top_width / (right - low_left - low_right)
@@ -153,6 +160,19 @@ def _draw_perspectives(count: int, height: int, width: int) -> Tensor:
         *(zero, (taper - 1) / bottom, one),
     ]
     return torch.stack(entries, 1).view(count, 3, 3)
+
+
+def _draw_rectangles(count: int, height: int, width: int) -> Tensor:
+    """bool [N, height, width]. At 64x44 and wider, every size that can be drawn fits."""
+    area = torch.empty(count, 1).uniform_(*_ERASED_SHARES) * height * width
+    aspect = torch.empty(count, 1).uniform_(*_ERASED_ASPECTS)
+
+    def span(extent: Tensor, size: int) -> Tensor:
+        start = (torch.rand(count, 1) * (size - extent + 1)).floor()
+        return (start <= torch.arange(size)) & (torch.arange(size) < start + extent)
+
+    rows, columns = span((area * aspect).sqrt().round(), height), span((area / aspect).sqrt().round(), width)
+    return rows[:, :, None] & columns[:, None]
 
 
 def _draw_bands(clips: Tensor) -> Tensor:

@@ -10,14 +10,15 @@ from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.training.data.loader import load_batches, worker_count
 from gaitlu.training.data.pictures import check_flow, picture_counts, read_pictures, stack_clips, unpack_clips
+from gaitlu.training.data.sampling import MAX_FRAMES
 from gaitlu.training.evaluation import Embeddings
 from gaitlu.training.models import Encoder
 from gaitlu.training.models.encoder import Pictures
 from gaitlu.training.task import Batch
 from gaitlu.training.trainer.processes import World, pick_device
 
-MAX_FRAMES = 720  # as in the benchmarks' published scores
 _FRAMES_AT_ONCE = {"cpu": 128, "cuda": 2048}  # a CPU is fastest while the activations fit its cache
+_BATCHES_A_COPY = 32  # the host waits for the device only when it fetches results
 
 
 def embed(encoder: Encoder, dataset: Dataset, device: str | torch.device = "auto") -> Embeddings:
@@ -31,23 +32,22 @@ def embed(encoder: Encoder, dataset: Dataset, device: str | torch.device = "auto
     loaded = load_batches(batches, range(len(batches.groups)), device, workers)
     was_training = encoder.training
     encoder.to(device).eval()
-    results = None
+    results = np.empty((len(dataset), *encoder.embedding_shape), np.float32)
     try:
         with torch.no_grad(), tqdm(total=len(dataset), unit="sequence", disable=None, leave=False) as bar:
-            for rows, batch in zip(batches.groups, loaded, strict=True):
-                values = encoder(unpack_clips(batch["clips"], encoder.pictures), batch.get("lengths")).cpu().numpy()
-                if results is None:
-                    results = np.empty((len(dataset), *values.shape[1:]), np.float32)
-                results[rows] = values
-                bar.update(len(rows))
+            for start in range(0, len(batches.groups), _BATCHES_A_COPY):
+                groups = batches.groups[start : start + _BATCHES_A_COPY]
+                values = [encoder(unpack_clips(next(loaded)["clips"], encoder.pictures)) for _ in groups]
+                results[np.concatenate(groups)] = torch.cat(values).cpu().numpy()
+                bar.update(sum(map(len, groups)))
     finally:
+        loaded.close()
         encoder.train(was_training)
-    assert results is not None
     return Embeddings.of(dataset, results)
 
 
 class _WholeSequences:
-    """Batches of sequences that are about equally long, so that little is spent on padding."""
+    """Batches of sequences that are equally long. Nothing is padded, so no model needs to know about padding."""
 
     def __init__(self, dataset: Dataset, pictures: Pictures, frames_at_once: int) -> None:
         self._dataset, self._pictures = dataset, pictures
@@ -55,15 +55,13 @@ class _WholeSequences:
         self.groups = list(self._group(frames_at_once))
 
     def _group(self, frames_at_once: int) -> Iterator[np.ndarray]:
-        order, start = np.argsort(-self._lengths, kind="stable"), 0
-        while start < len(order):
-            count = max(1, frames_at_once // int(self._lengths[order[start]]))
-            yield order[start : start + count]
-            start += count
+        order = np.argsort(-self._lengths, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(self._lengths[order])) + 1):
+            count = max(1, frames_at_once // int(self._lengths[rows[0]]))
+            yield from np.split(rows, range(count, len(rows), count))
 
     def __call__(self, number: int) -> Batch:
         rows = self.groups[number]
-        lengths = self._lengths[rows]
-        clips = [read_pictures(self._dataset, row, np.arange(n), self._pictures) for row, n in zip(rows, lengths)]
-        padded = {"lengths": torch.from_numpy(lengths)} if lengths[0] != lengths[-1] else {}
-        return {"clips": stack_clips(clips, self._pictures)} | padded
+        frames = np.arange(self._lengths[rows[0]])
+        clips = [read_pictures(self._dataset, row, frames, self._pictures) for row in rows]
+        return {"clips": stack_clips(clips, self._pictures)}

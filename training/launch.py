@@ -7,8 +7,9 @@ import signal
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.signals import on_parent_exit, stop_requests
 from gaitlu.training.recipes.catalogue import get_recipe
+from gaitlu.training.recipes.gait import with_own_code
 from gaitlu.training.task import Recipe
 from gaitlu.training.trainer.allocator import keep_freed_memory
 from gaitlu.training.trainer.loop import run_training
 from gaitlu.training.trainer.processes import join_world, pick_device
+from gaitlu.training.user_code import Code
 
 DatasetLike = Dataset | str | os.PathLike[str]
 
@@ -31,6 +34,8 @@ def train(
     data: DatasetLike | Sequence[DatasetLike],
     run: str | os.PathLike[str],
     *,
+    model: Code | None = None,
+    loss: Code | None = None,
     settings: Mapping[str, Any] | None = None,
     init: str | os.PathLike[str] | None = None,
     steps: int | None = None,
@@ -40,10 +45,12 @@ def train(
     """Train a recipe into the folder `run`, resuming if it holds a checkpoint, and return the folder.
 
     `settings` are dotted, as in `--set`. `steps` pauses the schedule early, or stretches it if beyond its end.
+    `model` and `loss` replace the recipe's with your own: a class or function, or its name as "FILE.py:NAME".
     """
     if "://" in os.fspath(run):
         raise SettingsError("A run is written to a local folder. Only datasets can be on object storage.")
-    recipe = (get_recipe(recipe) if isinstance(recipe, str) else recipe).changed(settings or {})
+    recipe = get_recipe(recipe) if isinstance(recipe, str) else recipe
+    recipe = with_own_code(recipe, model, loss).changed(settings or {})
     sources = [data] if isinstance(data, Dataset | str | os.PathLike) else list(data)
     if recipe.needs_data and not sources:
         raise SettingsError(f"{recipe.name} needs a dataset")
@@ -74,7 +81,7 @@ class _Launch:
 
 def _in_local_processes(launch: _Launch, count: int) -> None:
     """Spawn the ranks here. torchrun is not used, since its rendezvous listens on every network interface."""
-    pick_device(launch.device)
+    launch = replace(launch, device=pick_device(launch.device).type)
     context = multiprocessing.get_context("spawn")
     errors = context.SimpleQueue()
     threads = max(1, torch.get_num_threads() // count)
@@ -84,21 +91,25 @@ def _in_local_processes(launch: _Launch, count: int) -> None:
         for process in running:
             process.start()
         try:
-            status = _wait(running, asked_to_stop)
+            status = _wait(running, asked_to_stop, errors)
+            first_error = None if errors.empty() else errors.get()  # later ones only follow from it
         finally:
             for process in running:
                 process.kill()
                 process.join()
-    if not errors.empty():
-        raise errors.get()
+    if first_error:
+        raise first_error
     if status:
         raise GaitluError(f"A training process ended with status {status}. The same command resumes the run.")
 
 
-def _wait(processes: Sequence[multiprocessing.process.BaseProcess], asked_to_stop: threading.Event) -> int:
-    """Wait until all have ended or one has failed, and return the first non-zero exit status, or 0."""
+def _wait(processes: Sequence[multiprocessing.process.BaseProcess], asked_to_stop: threading.Event, errors: Any) -> int:
+    """Wait until all have ended or one has failed, and return the first non-zero exit status, or 0.
+
+    A reported error counts as failure at once, since under NCCL that process may never manage to exit.
+    """
     while alive := [process for process in processes if process.exitcode is None]:
-        if any(process.exitcode for process in processes):
+        if any(process.exitcode for process in processes) or not errors.empty():
             break
         if asked_to_stop.is_set():
             for process in alive:
@@ -116,4 +127,7 @@ def _run_rank(rank: int, launch: _Launch, count: int, threads: int, rendezvous_f
         launch.train(rendezvous_file)
     except (GaitluError, OSError) as error:
         errors.put(error)
+        sys.exit(1)
+    except Exception:
+        errors.put(GaitluError(f"Training process {rank} failed:\n{traceback.format_exc()}"))
         sys.exit(1)

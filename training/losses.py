@@ -22,15 +22,23 @@ def cosine_loss(queries: Tensor, keys: Tensor) -> Tensor:
     return 1 - F.cosine_similarity(queries, keys.detach(), dim=1).mean()
 
 
-def triplet_loss(embeddings: Tensor, labels: Tensor, margin: float = 0.3) -> Tensor:
-    """For each part, the mean over the triplets that break the margin: [part]. An anchor is its own positive too."""
+def positive_pairs(labels: Tensor) -> Tensor:
+    """Rows [(anchor, positive), pair] with equal labels. On a GPU, finding them makes the host wait."""
+    return (labels[:, None] == labels).nonzero().T.contiguous()
+
+
+def triplet_loss(embeddings: Tensor, labels: Tensor, margin: float = 0.3, pairs: Tensor | None = None) -> Tensor:
+    """For each part, the mean over the triplets that break the margin: [part]. An anchor is its own positive too.
+
+    `pairs` are `positive_pairs(labels)`, if they were found beforehand.
+    """
     points = embeddings.permute(2, 0, 1).contiguous()
     lengths = points.square().sum(2)
     squares = torch.baddbmm(lengths[:, :, None] + lengths[:, None], points, points.transpose(1, 2), alpha=-2)
     apart = (squares > 0) & ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     distances = torch.where(apart, squares, 1).sqrt() * apart  # the root has no gradient at zero
     same = labels[:, None] == labels
-    anchors, positives = same.nonzero(as_tuple=True)
+    anchors, positives = positive_pairs(labels) if pairs is None else pairs
     to_negatives = distances.masked_fill(same, torch.inf).index_select(1, anchors)
     terms = (distances[:, anchors, positives, None] + margin - to_negatives).relu()  # [part, pair, negative]
     return terms.sum((1, 2)) / terms.count_nonzero((1, 2)).clamp(min=1)

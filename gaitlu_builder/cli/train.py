@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from gaitlu.cli.embed import model_option
 from gaitlu.cli.options import DEFAULT_DATASET, config_option, device_option, set_option
 
 
@@ -24,6 +25,11 @@ from gaitlu.cli.options import DEFAULT_DATASET, config_option, device_option, se
     "--partition", type=click.Path(exists=True, dir_okay=False), metavar="FILE.json", help="On its TRAIN_SET."
 )
 @click.option("--subjects", metavar="LIST", help="On these subjects, such as 001-024,031.")
+@click.option("--min-frames", type=click.IntRange(min=0), metavar="N", help="On sequences at least this long.")
+@click.option("--min-quality", type=click.FloatRange(0, 1), metavar="Q", help="On those of at least this quality.")
+@click.option("--min-height-px", type=click.IntRange(min=0), metavar="N", help="On walkers filmed at least this tall.")
+@model_option
+@click.option("--loss", "loss_code", metavar="FILE.py:NAME", help="A loss of your own: a function or a module.")
 @config_option
 @set_option
 @device_option
@@ -39,6 +45,11 @@ def command(
     protocol: str | None,
     partition: str | None,
     subjects: str | None,
+    min_frames: int | None,
+    min_quality: float | None,
+    min_height_px: int | None,
+    model_code: str | None,
+    loss_code: str | None,
     config: Path | None,
     assignments: tuple[str, ...],
     device: str,
@@ -46,14 +57,18 @@ def command(
     list_recipes: bool,
     show: bool,
 ) -> None:
-    """Train GaitSSB or GOFN.
+    """Train GaitSSB, GOFN, GaitBase, DeepGaitV2 or a model of your own.
 
     With no RECIPE, this pre-trains GaitSSB: as in the paper on a GPU, and a small one on a CPU.
     Ctrl-C saves and stops. The same command again resumes.
     """
+    from gaitlu.training.trainer.tuning import tune_process
+
+    tune_process()
+
     from gaitlu.training.launch import train
     from gaitlu.training.recipes.catalogue import CPU_DEFAULT, GPU_DEFAULT, RECIPES, get_recipe
-    from gaitlu.training.trainer.allocator import keep_freed_memory
+    from gaitlu.training.recipes.gait import with_own_code
     from gaitlu.training.trainer.processes import pick_device
 
     if list_recipes:
@@ -71,12 +86,12 @@ def command(
             )
             click.echo(f"Using {recipe_name}: {which}. `gaitlu train --list` shows the others.", err=True)
     chosen = {"data.protocol": protocol, "data.partition": partition, "data.subjects": subjects}
-    recipe = get_recipe(recipe_name).configured(config, assignments)
-    recipe = recipe.changed({key: value for key, value in chosen.items() if value is not None})
+    chosen_sizes = {"data.min_frames": min_frames, "data.min_quality": min_quality, "data.min_height_px": min_height_px}
+    recipe = with_own_code(get_recipe(recipe_name), model_code, loss_code).configured(config, assignments)
+    recipe = recipe.changed({key: value for key, value in (chosen | chosen_sizes).items() if value is not None})
     if show:
         click.echo(recipe.model_dump_json(indent=2))
         return
-    keep_freed_memory()
     datasets = data or ((DEFAULT_DATASET,) if recipe.needs_data else ())
     folder = output or Path("runs", recipe.name)
     run = train(recipe, datasets, folder, init=init, steps=steps, device=device, processes=processes)

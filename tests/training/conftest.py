@@ -10,6 +10,13 @@ def _repeatable():
     torch.manual_seed(0)
 
 
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request, monkeypatch):
+    """Each device that there is. TF32 is off, so that a GPU can be held to the CPU's results."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return torch.device(request.param)
+
+
 @pytest.fixture(scope="session")
 def walks():
     """Six subjects of different builds, with three walks of different lengths each."""
@@ -39,10 +46,12 @@ def tiny():
         model = {"widths": [4, 8], "strides": [2, 2], "stem_stride": 2, "bins": [4]}
         if name.startswith("gofn"):
             model = {"widths": [[4, 4], [4, 8]], "stem_stride": 2, "heads": 2, "feed_forward_width": 8}
+        if name.startswith(("gaitbase", "deepgaitv2")):
+            model = {"widths": [8, 8], "depths": [1, 1], "strides": [4, 2], "bins": [4]}
         return {
             "model": model | {"embedding_width": 8},
             "batch": {"sequences": 8, "sequences_per_subject": 2, "frames": 3},
-            "loop": {"steps": 6, "precision": "fp32", "log_every_steps": 1},
+            "loop": {"steps": 6, "precision": "fp32", "compile": False, "loader_workers": 0, "log_every_steps": 1},
             "optimiser.warmup_steps": 0,
         } | {key.replace("__", "."): value for key, value in changes.items()}
 

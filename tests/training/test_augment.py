@@ -70,3 +70,14 @@ def test_a_step_keeps_its_odds_and_treats_a_clips_frames_alike(step, style):
 
 def test_spatial_false_turns_everything_off():
     assert torch.equal(SpatialAugmentation(AugmentSettings(spatial=False))(still_clips(9)), still_clips(9))
+
+
+def test_erasing_blacks_out_one_rectangle_in_every_frame_of_some_clips(device):
+    settings = AugmentSettings(flip=0, affine=0, perspective=0, dilation=0, erasing=0.3)
+    erased = SpatialAugmentation(settings)(torch.ones(400, 2, 64, 44, device=device)).cpu() == 0
+    assert torch.equal(erased[:, 0], erased[:, 1])
+    holes = erased[erased.any((1, 2, 3)), 0]
+    assert len(holes) / 400 == pytest.approx(0.3, abs=0.06)
+    assert torch.equal(holes.sum((1, 2)), holes.any(1).sum(1) * holes.any(2).sum(1))
+    shares = holes.float().mean((1, 2))
+    assert 0.04 < shares.min() < shares.max() < 0.21

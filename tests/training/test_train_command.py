@@ -93,12 +93,16 @@ def test_each_ablation_is_one_setting_that_changes_the_loss(name, tiny, dataset,
         (["gaitssb-small", "--set", "model.bins=[7]"], "cannot be cut into 7"),
         (["gaitssb-small", "--set", "evaluate.every_steps=5"], "needs a test set"),
         (["gaitssb-small-finetune"], "--init"),
+        (["gaitssb-small", "--set", "batch.frames=100000000000"], "less than or equal to 720"),
+        (["gaitssb-small", "--set", f"loop.seed={2**64}"], "loop.seed"),
+        (["deepgaitv2-casia-b", "--set", "model.depths=[1]"], "an entry for each stage"),
     ],
 )
 def test_wrong_usage_is_explained(arguments, message, dataset, tmp_path):
     result = invoke("train", *arguments, "--data", dataset.store.path, "-o", tmp_path / "run")
     assert result.exit_code == 2
     assert message in result.stderr
+    assert not (tmp_path / "run").exists()
 
 
 def test_gofn_refuses_flow_of_the_other_kind(tiny, dataset, walks, tmp_path):
@@ -144,12 +148,16 @@ def test_bad_checkpoints_are_named_and_run_no_code(tmp_path):
     torch.save(torch.zeros(2), tmp_path / "tensor")
     (tmp_path / "cut").write_bytes(FIXTURE.read_bytes()[:999])
     (tmp_path / "empty").touch()
+    content = bytearray(FIXTURE.read_bytes())
+    content[content.index(read_checkpoint(FIXTURE).weights["encoder.projector.0.weight"].numpy().tobytes())] ^= 1
+    (tmp_path / "flipped").write_bytes(content)
     causes = {
         "code": "more than tensors",
         "newer": "Upgrade",
         "tensor": "neither",
         "cut": "damaged",
         "empty": "damaged",
+        "flipped": "CRC",
     }
     for name, cause in (causes | {"absent": "not a training run"}).items():
         with pytest.raises(GaitluError, match=cause):

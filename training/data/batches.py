@@ -1,11 +1,14 @@
 """A step's batch of clips, read from the shards."""
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 
 from gaitlu.training.data.pictures import picture_counts, read_pictures, stack_clips
-from gaitlu.training.data.sampling import BatchSettings, SubjectSampler, ViewSampler, clip_pairs, scattered_frames
+from gaitlu.training.data.sampling import BatchSettings, SubjectSampler, ViewSampler, looped_frames, scattered_frames
 from gaitlu.training.data.selection import TrainingSet
+from gaitlu.training.data.walkers import Walkers, view_variances
+from gaitlu.training.losses import positive_pairs
 from gaitlu.training.models.encoder import Pictures
 from gaitlu.training.task import Batch
 from gaitlu.training.trainer.processes import World
@@ -15,7 +18,7 @@ class ClipBatches:
     """Every process draws the same whole batch, and reads its own share.
 
     "clips" is [view, N, T, 64, ...] as `stack_clips` packs it, with two views for `pairs` and otherwise one.
-    "labels" [N] covers the whole batch.
+    "labels" [N] covers the whole batch, and so does "positive_pairs", which only a supervised batch has.
     """
 
     def __init__(
@@ -35,10 +38,11 @@ class ClipBatches:
         self.notes: list[str] = []
         self._sampler: ViewSampler | SubjectSampler
         if pairs:
-            self._sampler = ViewSampler(data.column("view_variance"), settings, seed, world.size)
+            self._walkers = Walkers(data.walkers, self._lengths)
+            self._sampler = ViewSampler(_walker_view_variances(data), settings, seed, world.size)
             self.notes += filter(None, [self._sampler.note])
-            if settings.pairing == "disjoint" and (short := (self._lengths < 2 * settings.frames).sum()):
-                self.notes.append(f"{short:,} sequences are shorter than two clips; frames repeat within their halves.")
+            if settings.pairing == "disjoint" and (short := (self._walkers.frames < 2 * settings.frames).sum()):
+                self.notes.append(f"{short:,} walkers are shorter than two clips, so their frames repeat.")
         else:
             self._sampler = SubjectSampler(data.labels, settings, world.size)
         self.size = self._sampler.size
@@ -52,17 +56,32 @@ class ClipBatches:
     def __call__(self, step: int) -> Batch:
         data, settings, share = self._data, self._settings, self._share
         rng = np.random.default_rng([self._seed, 3, step])
-        rows = self._sampler(step, rng)
+        drawn = self._sampler(step, rng)
         if self._pairs:
-            frames = clip_pairs(self._lengths[rows], settings.frames, settings.spare_frames, settings.pairing, rng)
+            rows, frames = self._walkers.draw_pairs(drawn, settings, rng)
+        elif settings.ordered is True:
+            rows, frames = (
+                drawn[None],
+                looped_frames(self._lengths[drawn], settings.frames, settings.spare_frames, rng)[None],
+            )
         else:
-            frames = scattered_frames(self._lengths[rows], settings.frames, rng)[None]
-        mirrors = rng.random(frames.shape[:2]) < self._mirror_share
-        places = list(zip(data.part_numbers[rows[share]].tolist(), data.part_rows[rows[share]].tolist()))
+            rows, frames = drawn[None], scattered_frames(self._lengths[drawn], settings.frames, rng)[None]
+        mirrors = rng.random(rows.shape) < self._mirror_share
+        mine = rows[:, share].ravel()
         clips = [
             read_pictures(data.parts[part], row, clip, self._pictures, mirror)
-            for view_frames, view_mirrors in zip(frames[:, share], mirrors[:, share].tolist())
-            for (part, row), clip, mirror in zip(places, view_frames, view_mirrors)
+            for part, row, clip, mirror in zip(
+                data.part_numbers[mine].tolist(),
+                data.part_rows[mine].tolist(),
+                frames[:, share].reshape(len(mine), -1),
+                mirrors[:, share].ravel().tolist(),
+            )
         ]
-        stacked = stack_clips(clips, self._pictures).unflatten(0, (len(frames), -1))
-        return {"clips": stacked, "labels": torch.from_numpy(data.labels[rows])}
+        labels = torch.from_numpy(data.labels[rows[0]])
+        batch = {"clips": stack_clips(clips, self._pictures).unflatten(0, (len(rows), -1)), "labels": labels}
+        return batch if self._pairs else batch | {"positive_pairs": positive_pairs(labels)}
+
+
+def _walker_view_variances(data: TrainingSet) -> np.ndarray:
+    clips = np.concatenate([pc.list_value_length(part.index["clip_views"]).to_numpy() for part in data.parts])
+    return view_variances(data.walkers, clips, data.column("view_mean"), data.column("view_variance"))

@@ -42,10 +42,10 @@ def check_flow(datasets: Sequence[Dataset], pictures: Pictures, trained_on: Flow
 def read_pictures(
     dataset: Dataset, row: int, frames: np.ndarray, pictures: Pictures, mirror: bool = False
 ) -> np.ndarray:
-    """The pictures at ascending `frames`: uint8 [T, 64, stored width], or GOFI [T, 64, 64, 3]. Only GOFI mirrors."""
+    """The pictures at `frames`: uint8 [T, 64, stored width], or GOFI [T, 64, 64, 3]. Only GOFI mirrors."""
     if pictures.kind == "silhouette":
-        first = int(frames[0])
-        return dataset.pixels(row, first, int(frames[-1]) + 1 - first).take(frames - first, 0)
+        first = int(frames.min())
+        return dataset.pixels(row, first, int(frames.max()) + 1 - first).take(frames - first, 0)
     if pictures.kind == "gei":
         return _energy_images(dataset.silhouettes(row), frames, pictures.gei_frames)
     silhouettes = dataset.silhouettes(row, frames)
@@ -68,14 +68,11 @@ def _energy_images(silhouettes: np.ndarray, frames: np.ndarray, span: int) -> np
 
 
 def stack_clips(clips: Sequence[np.ndarray], pictures: Pictures) -> Tensor:
-    """One uint8 tensor, padded with black to the longest clip. Bits stay packed unless grey clips are among them."""
+    """Equally long clips as one uint8 tensor. Bits stay packed unless grey clips are among them."""
     if pictures.kind != "gofi" and any(clip.shape[2] != BITS_WIDTH for clip in clips):
         width = pictures.width_px
         clips = [clip if clip.shape[2] == width else crop_width(unpack_pixels(clip), width) for clip in clips]
-    longest, shape = max(map(len, clips)), clips[0].shape[1:]
-    if any(len(clip) < longest for clip in clips):
-        clips = [piece for clip in clips for piece in (clip, np.zeros((longest - len(clip), *shape), np.uint8))]
-    return torch.from_numpy(np.concatenate(clips).reshape(-1, longest, *shape))
+    return torch.from_numpy(np.stack(clips))
 
 
 def unpack_clips(clips: Tensor, pictures: Pictures) -> Tensor:

@@ -10,17 +10,20 @@ from gaitlu.pipeline.settings import Settings
 from gaitlu.pipeline.view import DUMB_VARIANCE
 
 Pairing = Literal["disjoint", "independent", "same"]
+MAX_FRAMES = 720  # of a clip, and of an embedded sequence, as in the benchmarks' published scores
 
 
 class BatchSettings(Settings):
     """The defaults are those of the paper's pre-training."""
 
     sequences: int = Field(default=512, ge=2)  # over all processes; the contrastive objective takes two clips of each
-    frames: PositiveInt = 16
+    frames: int = Field(default=16, ge=1, le=MAX_FRAMES)
     # Supervised: subjects give this many sequences each, or all that they have, until the batch is full.
     sequences_per_subject: PositiveInt = 4
-    # Contrastive: a clip's frames are drawn, in order, from a window this much longer than the clip.
-    spare_frames: int = Field(default=4, ge=0)
+    # Supervised: neighbouring frames, not a set from anywhere in the sequence. auto: if the model may read their order.
+    ordered: bool | Literal["auto"] = "auto"
+    # Ordered and contrastive clips draw their frames from a window this much longer than the clip.
+    spare_frames: int = Field(default=4, ge=0, le=10 * MAX_FRAMES)
     pairing: Pairing = "disjoint"  # independent: clips may overlap, as in OpenGait. same: one clip, twice
     view_sampling: bool = True
     # The paper calls a sequence "dumb" if the variance of its view class is at most this: it barely changes view.
@@ -44,7 +47,7 @@ class EpochSampler:
 
 
 class ViewSampler:
-    """Different sequences for the contrastive objective, favouring those whose view changes. NaN means untagged."""
+    """Different walkers for the contrastive objective, favouring those whose view changes. NaN means untagged."""
 
     def __init__(self, view_variances: np.ndarray, settings: BatchSettings, seed: int, processes: int = 1) -> None:
         rows = np.arange(len(view_variances))
@@ -55,11 +58,11 @@ class ViewSampler:
         self.note = None
         if settings.view_sampling:
             if np.isnan(view_variances).all():
-                self.note = "The data has no view tags (see `gaitlu tag`), so all sequences are drawn equally."
+                self.note = "The data has no view tags (see `gaitlu tag`), so all walkers are drawn equally."
             elif (~dumb).sum() < self.size - dumb_count:
-                self.note = f"Only {(~dumb).sum():,} sequences change view, too few for a batch: all are drawn equally."
+                self.note = f"Only {(~dumb).sum():,} walkers change view, too few for a batch: all are drawn equally."
             else:
-                self.note = f"{dumb.sum():,} sequences keep one view, and give {dumb_count} of each batch."
+                self.note = f"{dumb.sum():,} walkers keep one view, and give {dumb_count} of each batch."
                 pools = [(rows[dumb], dumb_count), (rows[~dumb], self.size - dumb_count)]
         self._pools = [EpochSampler(pool, count, (seed, 1, n)) for n, (pool, count) in enumerate(pools) if count]
 
@@ -68,10 +71,10 @@ class ViewSampler:
 
 
 class SubjectSampler:
-    """Several different sequences of each of several subjects, for the triplet loss. Labels count from zero."""
+    """Several different sequences of each of several subjects, for the triplet loss."""
 
     def __init__(self, labels: np.ndarray, settings: BatchSettings, processes: int = 1) -> None:
-        counts = np.bincount(labels)
+        counts = np.unique(labels, return_counts=True)[1]
         self._rows_by_subject = np.split(np.argsort(labels, kind="stable"), counts.cumsum()[:-1])
         self._each = settings.sequences_per_subject
         self.size = _fit(settings.sequences, int(counts.clip(max=self._each).sum()), processes)
@@ -121,6 +124,17 @@ def clip_pairs(
     stretched = np.arange(frames) * windows[:, None] // frames  # a short window repeats its frames evenly
     clips = starts[..., None] + np.where(windows[:, None] < frames, stretched, np.sort(order[..., :frames]))
     return clips[[0, 0]] if pairing == "same" else clips
+
+
+def ordered_frames(lengths: np.ndarray, frames: int, spare_frames: int, rng: np.random.Generator) -> np.ndarray:
+    """Frame numbers [N, frames] of one clip from each sequence. A short sequence repeats its frames evenly."""
+    return np.asarray(clip_pairs(lengths, frames, spare_frames, "independent", rng)[0])
+
+
+def looped_frames(lengths: np.ndarray, frames: int, spare_frames: int, rng: np.random.Generator) -> np.ndarray:
+    """Like `ordered_frames`, but a short sequence starts over, as in OpenGait. The walk thus keeps its pace."""
+    loops = -(-(frames + spare_frames) // lengths)
+    return np.asarray(ordered_frames(lengths * loops, frames, spare_frames, rng) % lengths[:, None])
 
 
 def scattered_frames(lengths: np.ndarray, frames: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gaitlu.pipeline.settings import Settings
 from gaitlu.pipeline.stages.flow import FlowSource
 from gaitlu.pipeline.stages.normalise import SIZE_PX
+from gaitlu.training.provenance import Provenance
 
 PictureKind = Literal["silhouette", "gofi", "gei"]
 
@@ -31,8 +32,11 @@ class Encoder(nn.Module):
 
     settings: Settings
     pictures: Pictures
+    embedding_shape: tuple[int, int]  # channels and parts
+    reads_order = False  # true if it needs clips of neighbouring frames, not a set from anywhere in the sequence
+    provenance: Provenance | None = None  # of a loaded checkpoint
     flow_source: FlowSource | None = None  # of the data that it was trained on, if it reads flow
-    trained_subjects: tuple[str, ...] = ()
+    trained_subjects: tuple[str, ...] = ()  # of a supervised run; `provenance.seen` covers every run and its `--init`
     backbone: nn.Module
     projector: nn.Module
     predictor: nn.Module  # only when built for pre-training
@@ -44,6 +48,14 @@ class Encoder(nn.Module):
     def finish(self, features: Tensor) -> Tensor:
         """The embeddings of pooled features."""
         raise NotImplementedError
+
+    def pooling_layers(self) -> list[nn.Module]:
+        """All that `pool` runs. Fine-tuning gives them the backbone's rate."""
+        return [self.backbone]
+
+    def blocks(self) -> list[nn.Module]:
+        """The steps of the backbone from its input on, of which fine-tuning can freeze the first."""
+        return list(self.backbone.children())
 
     def forward(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
         return self.finish(self.pool(clips, lengths))

@@ -1,21 +1,16 @@
 """GaitSSB: Fan et al., "Learning Gait Representation from Massive Unlabelled Walking Videos: A Benchmark"."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from typing import Literal, Self
 
-import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from gaitlu.pipeline.format.sequence import NARROW_PX
 from gaitlu.pipeline.settings import Settings
-from gaitlu.pipeline.stages.normalise import SIZE_PX
+from gaitlu.training.models.blocks import Blocks, ResidualBlock, conv_and_norm, randomise_norms
 from gaitlu.training.models.encoder import Encoder, Pictures, max_over_frames
-from gaitlu.training.models.parts import PartLinear, PartNorm, check_bins, part_mlp, pool_strips
+from gaitlu.training.models.parts import PartLinear, PartNorm, check_strips, part_mlp, pool_strips
 
 
 class GaitSSBSettings(Settings):
@@ -36,8 +31,7 @@ class GaitSSBSettings(Settings):
     def _check(self) -> Self:
         if len(self.strides) != len(self.widths):
             raise ValueError("widths and strides need an entry for each block")
-        stride = self.stem_stride * math.prod(self.strides)
-        check_bins(self.bins, math.ceil(SIZE_PX / stride), math.ceil(NARROW_PX / stride))
+        check_strips(self.bins, (self.stem_stride, *self.strides))
         return self
 
 
@@ -51,7 +45,7 @@ class GaitSSB(Encoder):
     """
 
     settings: GaitSSBSettings
-    backbone: nn.Sequential
+    backbone: Blocks
     pictures = Pictures(width_px=NARROW_PX)
 
     def __init__(self, settings: GaitSSBSettings | None = None, pretraining: bool = False) -> None:
@@ -59,8 +53,10 @@ class GaitSSB(Encoder):
         self.settings = settings = settings or GaitSSBSettings()
         self.pretraining = pretraining
         widths, parts, width = settings.widths, sum(settings.bins), settings.embedding_width
-        stem = nn.Sequential(_conv(1, widths[0], 3, settings.stem_stride), nn.BatchNorm2d(widths[0]), nn.ReLU(True))
-        self.backbone = nn.Sequential(stem, *map(ResidualBlock, (widths[0], *widths), widths, settings.strides))
+        self.embedding_shape = (width, parts)
+        stem = nn.Sequential(*conv_and_norm(1, widths[0], 3, settings.stem_stride), nn.ReLU(True))
+        self.backbone = Blocks(stem, *map(ResidualBlock, (widths[0], *widths), widths, settings.strides))
+        self.backbone.recomputed = settings.recompute_blocks
         self.projector = part_mlp(parts, widths[-1], width)
         if settings.projector_norm:
             self.projector.append(PartNorm(parts, width))
@@ -68,18 +64,13 @@ class GaitSSB(Encoder):
             self.predictor = part_mlp(parts, width, width)
         else:
             self.head = PartLinear(parts, width, width, cosine=True)
-        for module in self.modules():
-            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
-                nn.init.normal_(module.weight, 1, 0.02)
+        randomise_norms(self)
 
     def pool(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
         # Channels last is faster, but the CPU's batch norm then computes statistics to only three digits. Evaluation
         # computes none, so it always uses that layout. Training follows the memory format of the weights.
         pictures = clips.flatten(0, 1)
-        maps = pictures[:, None] if self.training else pictures[..., None].permute(0, 3, 1, 2)
-        for number, block in enumerate(self.backbone):
-            recompute = number < self.settings.recompute_blocks and self.training and torch.is_grad_enabled()
-            maps = _recomputed(block, maps) if recompute else block(maps)
+        maps = self.backbone(pictures[:, None] if self.training else pictures[..., None].permute(0, 3, 1, 2))
         frames = maps.permute(0, 2, 3, 1).flatten(1, 2).unflatten(0, clips.shape[:2])  # [N, T, position, C]
         return pool_strips(max_over_frames(frames, lengths).float(), self.settings.bins)
 
@@ -88,42 +79,3 @@ class GaitSSB(Encoder):
         if not self.pretraining:
             return self.head(projected)
         return F.normalize(self.predictor(projected) if self.settings.zero_shot == "predictor" else projected, dim=1)
-
-
-class ResidualBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.conv1, self.norm1 = _conv(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
-        self.conv2, self.norm2 = _conv(outputs, outputs, 3, 1), nn.BatchNorm2d(outputs)
-        self.shortcut = nn.Sequential()
-        if stride != 1 or inputs != outputs:
-            self.shortcut.extend([_conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)])
-
-    def forward(self, maps: Tensor) -> Tensor:
-        inner = self.norm1(self.conv1(maps)).relu_()
-        return self.norm2(self.conv2(inner)).add_(self.shortcut(maps)).relu_()
-
-
-def _conv(inputs: int, outputs: int, size: int, stride: int) -> nn.Conv2d:
-    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
-    nn.init.xavier_uniform_(conv.weight)
-    return conv
-
-
-def _recomputed(block: nn.Module, maps: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():  # compiled recomputation does not update batch-norm statistics again
-        return checkpoint(block, maps, use_reentrant=False)
-    return checkpoint(block, maps, use_reentrant=False, context_fn=lambda: (nullcontext(), _statistics_kept(block)))
-
-
-@contextmanager
-def _statistics_kept(block: nn.Module) -> Iterator[None]:
-    """Give batch norm spare buffers, or the second pass would count the batch twice."""
-    buffers = [(layer, *named) for layer in block.modules() for named in layer.named_buffers(recurse=False)]
-    for layer, name, buffer in buffers:
-        setattr(layer, name, buffer.clone())
-    try:
-        yield
-    finally:
-        for layer, name, buffer in buffers:
-            setattr(layer, name, buffer)

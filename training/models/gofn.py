@@ -80,6 +80,7 @@ class GOFN(Encoder):
         elif settings.pooling == "attention":
             self.mixer = SetAttention(channels)
         parts, width = sum(settings.bins), settings.embedding_width
+        self.embedding_shape = (width, parts)
         self.projector = nn.Sequential(PartLinear(parts, channels, width))
         if pretraining:
             self.projector.append(PartNorm(parts, width))  # without it, untrained embeddings are all nearly equal
@@ -97,6 +98,9 @@ class GOFN(Encoder):
     def finish(self, features: Tensor) -> Tensor:
         projected = self.projector(features)
         return F.normalize(projected, dim=1) if self.pretraining else projected
+
+    def pooling_layers(self) -> list[nn.Module]:
+        return [self.backbone] if self.mixer is None else [self.backbone, self.mixer]
 
 
 class SetTransition(nn.Module):

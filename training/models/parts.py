@@ -1,10 +1,14 @@
 """Layers on features [N, channel, part], where a part is a horizontal strip of the body."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from gaitlu.pipeline.format.sequence import NARROW_PX
+from gaitlu.pipeline.stages.normalise import SIZE_PX
 
 
 def pool_strips(maps: Tensor, bins: Sequence[int]) -> Tensor:
@@ -16,6 +20,11 @@ def pool_strips(maps: Tensor, bins: Sequence[int]) -> Tensor:
 def check_bins(bins: Sequence[int], rows: int, columns: int) -> None:
     if uneven := [count for count in bins if rows * columns % count]:
         raise ValueError(f"a feature map of {rows}x{columns} cannot be cut into {uneven[0]} equal bins")
+
+
+def check_strips(bins: Sequence[int], strides: Sequence[int]) -> None:
+    """`check_bins` for 64x44 silhouettes after convolutions of these strides."""
+    check_bins(bins, math.ceil(SIZE_PX / math.prod(strides)), math.ceil(NARROW_PX / math.prod(strides)))
 
 
 class PartLinear(nn.Module):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gaitlu.pipeline.errors import SettingsError
 from gaitlu.training.models.gaitssb import OPENGAIT_MODEL
-from gaitlu.training.recipes.gait import GaitSSBRecipe, GOFNRecipe
+from gaitlu.training.recipes.gait import DeepGaitV2Recipe, GaitBaseRecipe, GaitSSBRecipe, GOFNRecipe
 from gaitlu.training.task import Recipe
 from gaitlu.training.view.recipes import VIEW_RECIPES
 
@@ -80,6 +80,63 @@ def _benchmark_recipes(benchmark: _Benchmark) -> Iterator[Recipe]:
         released = {"finetune.frozen_blocks": 2, "optimiser.min_rate": 1e-4, "loop.sync_batch_norm": False}
         about = f"OpenGait's fine-tuning on {title}; needs --init"
         yield _variant(_OPENGAIT_PRETRAIN, f"opengait-finetune-{name}", about, finetune | released | benchmark.opengait)
+
+
+class _Baseline(NamedTuple):
+    """One of OpenGait's configs for GaitBase or DeepGaitV2."""
+
+    protocol: str
+    subjects: int  # in a batch
+    sequences_per_subject: int
+    schedule: tuple[int, ...]  # steps, then the steps at which rates drop
+    changes: dict[str, Any]
+
+
+_TITLES = {each.protocol: each.title for each in _BENCHMARKS} | {"ccpg": "CCPG", "sustech1k": "SUSTech1K"}
+_60K, _120K = (60_000, 20_000, 40_000, 50_000), (120_000, 60_000, 80_000, 100_000)
+_180K = (180_000, 80_000, 120_000, 150_000)
+_WARPS = {"augment": {"perspective": 0.2, "flip": 0.2, "affine": 0.2}}
+_22_LAYERS = {"model.depths": [1, 4, 4, 1]}
+_SUSTECH1K = _Baseline("sustech1k", 8, 8, (50_000, 20_000, 30_000, 40_000), _WARPS | {"batch.frames": 10})
+_GAITBASE = (
+    _Baseline("casia-b", 8, 16, _60K, {"augment": {"affine": 0.3, "erasing": 0.3}}),
+    _Baseline("ou-mvlp", 32, 8, _120K, {}),
+    _Baseline("grew", 32, 4, _180K, _WARPS),
+    _Baseline("gait3d", 32, 4, _60K, _WARPS),
+    _Baseline("ccpg", 8, 16, _60K, {}),
+    _SUSTECH1K,  # OpenGait has none for GaitBase, so this is DeepGaitV2's
+)
+_DEEPGAITV2 = (
+    _Baseline("casia-b", 8, 16, _60K, _WARPS),
+    _Baseline("ou-mvlp", 32, 8, _120K, _WARPS),
+    _Baseline("grew", 32, 4, _180K, _WARPS | _22_LAYERS),
+    _Baseline("gait3d", 32, 4, _60K, _WARPS | _22_LAYERS),
+    _Baseline("ccpg", 8, 16, _60K, _WARPS),
+    _SUSTECH1K,
+)
+_BASELINE_TRAINING = {
+    "objective": "supervised",
+    "batch.frames": 30,
+    # OpenGait moves corners by up to 10 of 64 px before it cuts the sides off, which is 7 of 44.
+    "augment": {"flip": 0, "affine": 0, "perspective": 0, "dilation": 0, "shear": 0, "perspective_px": 7},
+    "loss": {"margin": 0.2, "cross_entropy_weight": 1},
+    "optimiser": {"method": "sgd", "rate": 0.1, "weight_decay": 5e-4},
+    "loop.sync_batch_norm": True,
+}
+
+
+def _baseline_recipes(base: Recipe, title: str, configs: tuple[_Baseline, ...]) -> Iterator[Recipe]:
+    pretraining = _PRETRAIN.model_dump(include={"optimiser", "loop"})
+    yield _variant(base, f"{base.name}-pretrain", f"{title} on GaitSSB's pre-training, with no labels", pretraining)
+    for config in configs:
+        each = config.sequences_per_subject
+        changes = {
+            "data.protocol": config.protocol,
+            "batch": {"sequences": config.subjects * each, "sequences_per_subject": each},
+        }
+        about = f"{title} on {_TITLES[config.protocol]}, with OpenGait's settings"
+        changes |= _schedule(*config.schedule) | config.changes
+        yield _variant(base.changed(_BASELINE_TRAINING), f"{base.name}-{config.protocol}", about, changes)
 
 
 _SMALL_PRETRAIN = _variant(
@@ -163,6 +220,8 @@ RECIPES = {
         *(_SMALL_PRETRAIN, _SMALL, _SMALL_FINETUNE, _DEMO, _GOFN_SMALL, _GOFN_SMALL_PRETRAIN),
         *(_PRETRAIN, _OPENGAIT_PRETRAIN),
         *(recipe for benchmark in _BENCHMARKS for recipe in _benchmark_recipes(benchmark)),
+        *_baseline_recipes(GaitBaseRecipe(name="gaitbase"), "GaitBase", _GAITBASE),
+        *_baseline_recipes(DeepGaitV2Recipe(name="deepgaitv2"), "DeepGaitV2", _DEEPGAITV2),
         *(_GOFN, _GOFN_CASIA_C, _GOFN_PRETRAIN),
         *VIEW_RECIPES,
     )

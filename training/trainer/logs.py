@@ -71,4 +71,13 @@ def _drop_lines_after(path: Path, step: int) -> None:
     if path.exists():
         lines = path.read_bytes().splitlines(keepends=True)
         with atomic_file(path) as file:
-            file.writelines(line for line in lines if line.endswith(b"\n") and json.loads(line)["step"] <= step)
+            file.writelines(line for line in lines if line.endswith(b"\n") and _step_of(line) <= step)
+
+
+def _step_of(line: bytes) -> float:
+    """Infinite for a damaged line, which is thus dropped. The checkpoint, not the log, is what a run resumes from."""
+    try:
+        values = {name: float(value) for name, value in json.loads(line).items()}
+        return values["step"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return math.inf

@@ -1,10 +1,12 @@
 """Devices, and the processes that share a run."""
 
 import datetime
+import functools
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,17 +16,35 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.hardware import usable_gpus
+from gaitlu.training.trainer.logs import say
 
 T = TypeVar("T")
 
 _COLLECTIVE_TIMEOUT = datetime.timedelta(hours=2)  # long, since other ranks wait while rank 0 scores a test set
+_rehearsing = ContextVar("rehearsing", default=False)
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise GaitluError("A CUDA GPU was asked for, and PyTorch finds none. Use --device cpu.")
+    if name == "auto":
+        return _best_device()
+    device = torch.device(name)
+    if device.type == "cuda":
+        count, why_none = usable_gpus()
+        if not count:
+            cause = f" ({why_none})" if why_none else ""
+            raise GaitluError(
+                f"A CUDA GPU was asked for, and PyTorch finds none that it can use{cause}. Use --device cpu."
+            )
     return device
+
+
+@functools.cache  # so that the reason is told once
+def _best_device() -> torch.device:
+    count, why_none = usable_gpus()
+    if why_none:
+        say(f"Using the CPU, since PyTorch cannot use this machine's GPU: {why_none}")
+    return torch.device("cuda" if count else "cpu")
 
 
 @dataclass(frozen=True)
@@ -50,10 +70,18 @@ class World:
             dist.broadcast_object_list(holder)
         return holder[0]
 
+    def from_all(self, value: T) -> list[T]:
+        """Every process's value, in rank order."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
     def mean(self, values: Tensor) -> Tensor:
         if self.size > 1:
             dist.all_reduce(values)
-        return values / self.size
+            values = values / self.size
+        return values
 
 
 @contextmanager
@@ -79,10 +107,19 @@ def join_world(device_name: str, rendezvous_file: Path | None = None) -> Iterato
     backend = "nccl" if device.type == "cuda" else "gloo"
     address = rendezvous_file.as_uri() if rendezvous_file else "env://"
     dist.init_process_group(backend, address, _COLLECTIVE_TIMEOUT, size, rank)
+    yield World(device, rank, size, local_size)
+    # Not after a failure. Under NCCL this is a collective, so it would wait for ranks that are waiting for this one.
+    dist.destroy_process_group()
+
+
+@contextmanager
+def rehearsal() -> Iterator[None]:
+    """`gather` repeats this process's rows in place of asking the others, so a step can fail without stalling them."""
+    token = _rehearsing.set(True)
     try:
-        yield World(device, rank, size, local_size)
+        yield
     finally:
-        dist.destroy_process_group()
+        _rehearsing.reset(token)
 
 
 def gather(values: Tensor) -> Tensor:
@@ -93,6 +130,8 @@ def gather(values: Tensor) -> Tensor:
     """
     if not (dist.is_available() and dist.is_initialized()):
         return values
+    if _rehearsing.get():
+        return torch.cat([values] * dist.get_world_size())
     gathered: Tensor = _Gather.apply(values)
     return gathered
 

@@ -6,7 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.training.data.sampling import BatchSettings, SubjectSampler, ViewSampler, clip_pairs, scattered_frames
+from gaitlu.training.data.sampling import (
+    BatchSettings,
+    SubjectSampler,
+    ViewSampler,
+    clip_pairs,
+    looped_frames,
+    scattered_frames,
+)
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -89,3 +96,16 @@ def test_too_little_data_is_refused():
         ViewSampler(np.zeros(1), BatchSettings(), 0)
     with pytest.raises(GaitluError, match="two subjects"):
         SubjectSampler(np.zeros(9, int), BatchSettings())
+
+
+@quick
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=9), st.integers(1, 30), st.integers(0, 4), st.integers(0, 9))
+def test_ordered_clips_keep_their_pace_and_start_over_when_short(lengths, frames, spare, seed):
+    for length, clip in zip(lengths, looped_frames(np.array(lengths), frames, spare, rng(seed))):
+        assert 0 <= clip.min() <= clip.max() < length
+        if length > spare + 1:
+            strides = np.diff(clip) % length
+            assert strides.min(initial=1) >= 1
+            assert strides.sum() < frames + spare
+        if length >= frames + spare:
+            assert clip.tolist() == sorted(clip)

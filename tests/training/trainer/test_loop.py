@@ -71,15 +71,17 @@ def train_line(run, trouble=lambda step: None, **loop):
         ("gaitssb-small", {"loop__precision": "fp16"}),
         ("gofn-small", {"loop__precision": "bf16"}),
         ("gofn-small-pretrain", {}),
+        ("deepgaitv2-pretrain", {}),
+        ("gaitbase-casia-b", {}),
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(name, changes, tiny, dataset, tmp_path):
     settings = tiny(name, **changes)
-    train(name, dataset, tmp_path / "whole", settings=settings)
-    train(name, dataset, tmp_path / "broken", settings=settings, steps=2)
-    with (tmp_path / "broken/log.jsonl").open("a") as log:  # as a kill leaves it
-        log.write('{"step": 3, "loss": 1}\n{"step": 4, "lo')
-    train(name, dataset, tmp_path / "broken", settings=settings)
+    train(name, dataset, tmp_path / "whole", settings=settings, device="cpu")
+    train(name, dataset, tmp_path / "broken", settings=settings, steps=2, device="cpu")
+    with (tmp_path / "broken/log.jsonl").open("a") as log:  # as a kill, or a failing disk, leaves it
+        log.write('\0\0\n[1]\n{"step": "x"}\n{"step": 3, "loss": 1}\n{"step": 4, "lo')
+    train(name, dataset, tmp_path / "broken", settings=settings, device="cpu")
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
     assert len(losses(tmp_path / "whole")) == 6
 
@@ -87,9 +89,9 @@ def test_a_resumed_run_equals_an_unbroken_one(name, changes, tiny, dataset, tmp_
 def test_loader_workers_and_evaluation_do_not_change_the_result(tiny, dataset, tmp_path):
     (tmp_path / "split.json").write_text('{"TRAIN_SET": ["001-004"], "GALLERY": ["walk0"]}')
     settings = tiny("gaitssb-small", data__partition=str(tmp_path / "split.json"))
-    train("gaitssb-small", dataset, tmp_path / "plain", settings=settings)
+    train("gaitssb-small", dataset, tmp_path / "plain", settings=settings, device="cpu")
     extras = {"loop.loader_workers": 2, "evaluate.every_steps": 4}
-    train("gaitssb-small", dataset, tmp_path / "busy", settings=settings | extras)
+    train("gaitssb-small", dataset, tmp_path / "busy", settings=settings | extras, device="cpu")
     assert_same_run(tmp_path / "plain", tmp_path / "busy")
     assert [line["step"] for line in read_log(tmp_path / "busy") if "eval/rank1" in line] == [4, 6]
     events = EventAccumulator(str(tmp_path / "busy/tensorboard")).Reload()

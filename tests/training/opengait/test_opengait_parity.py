@@ -7,6 +7,7 @@ import torch
 from gaitlu.training.augment import AugmentSettings
 from gaitlu.training.losses import info_nce, triplet_loss
 from gaitlu.training.objectives import ContrastiveTask, FinetuneSettings, LossSettings
+from gaitlu.training.opengait.export import export_checkpoint
 from gaitlu.training.trainer.checkpoint import load_encoder
 from support import SHARED, invoke, make_sequence, needs_shared, write_dataset
 
@@ -19,17 +20,26 @@ def reference():
     return dict(np.load(REFERENCE / "gaitssb.npz"))
 
 
-@pytest.mark.parametrize("stage", ["Pretrain", "Finetune"])
-def test_embed_command_matches(stage, reference, tmp_path):
+@pytest.mark.parametrize(
+    "model", ["GaitSSB_Pretrain", "GaitSSB_Finetune", "GaitBase", "DeepGaitV2_2d", "DeepGaitV2_p3d", "DeepGaitV2_3d"]
+)
+def test_embed_command_matches(model, reference, device, tmp_path):
     sequences = [make_sequence(clip, flow=False, id=f"{n:016}") for n, clip in enumerate(reference["clips_a"])]
     write_dataset(tmp_path / "data", sequences)
-    result = invoke(
-        "embed", REFERENCE / f"GaitSSB_{stage}-tiny.pt", "--data", tmp_path / "data", "-o", tmp_path / "e.npz"
-    )
+    options = ("--data", tmp_path / "data", "-o", tmp_path / "e.npz", "--device", device)
+    result = invoke("embed", REFERENCE / f"{model}-tiny.pt", *options)
     assert result.exit_code == 0, result.stderr
     found = np.load(tmp_path / "e.npz")
-    in_order = found["embeddings"][found["id"].argsort()]
-    np.testing.assert_allclose(in_order, reference[f"{stage.lower()}_embeddings"], atol=1e-5)
+    ssb_name = f"{model.removeprefix('GaitSSB_').lower()}_embeddings"
+    expected = reference[ssb_name] if ssb_name in reference else np.load(REFERENCE / "baselines.npz")[model]
+    np.testing.assert_allclose(found["embeddings"][found["id"].argsort()], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("path", sorted(REFERENCE.glob("*.pt")), ids=lambda path: path.stem)
+def test_exporting_opengaits_own_weights_gives_them_back(path, tmp_path):
+    export_checkpoint(path, tmp_path)
+    exported, original = (torch.load(file)["model"] for file in (tmp_path / "checkpoint.pt", path))
+    torch.testing.assert_close(exported, dict(original), rtol=0, atol=0)
 
 
 def test_contrastive_loss_matches(reference):

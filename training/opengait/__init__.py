@@ -1,0 +1,1 @@
+"""Exchanging weights with OpenGait (Fan et al., CVPR 2023)."""

@@ -1,25 +1,30 @@
 """Check and time training and embedding on whatever device is found, against a plain loop.
 
-    python benchmarks/train.py [--device cpu|cuda] [--pairs N]
+    python benchmarks/train.py [--device cpu|cuda] [--pairs N] [--steps-only] [--only RECIPE] [--json FILE]
 
-Both loops train the paper's GaitSSB. The batch is the paper's 512 pairs on an 80 GB card, and less elsewhere.
+Both loops train the paper's GaitSSB, and DeepGaitV2 as OpenGait does on Gait3D. The batches are the recipes' own on an
+80 GB card. Elsewhere they are smaller, so that the plain loop fits.
 """
 
 import argparse
 import copy
+import functools
 import gc
+import json
 import pickle
 import platform
 import tempfile
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from train_baseline import plain_loss, plain_steps
+from train_baseline import SUBJECTS, plain_loss, plain_pretraining, plain_supervised
 
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.index import index_table, write_index
@@ -33,15 +38,17 @@ from gaitlu.training.augment import AugmentSettings, SpatialAugmentation
 from gaitlu.training.data.loader import load_batches, worker_count
 from gaitlu.training.data.pictures import unpack_clips
 from gaitlu.training.embedding import embed
+from gaitlu.training.losses import IdentityLoss
 from gaitlu.training.models import GaitSSB, make_encoder
 from gaitlu.training.recipes.catalogue import RECIPES
+from gaitlu.training.recipes.gait import GaitRecipe
 from gaitlu.training.task import Recipe
 from gaitlu.training.trainer.allocator import keep_freed_memory
 from gaitlu.training.trainer.processes import World, pick_device
 from gaitlu.training.trainer.step import Stepper
 from gaitlu.training.walkers import random_walker, render_silhouettes
 
-PAPER_FRAMES = 512 * 2 * 16  # in a step
+COMPARED = ("gaitssb-pretrain", "deepgaitv2-gait3d")
 
 
 def show(what: str, figure: str) -> None:
@@ -51,12 +58,12 @@ def show(what: str, figure: str) -> None:
 def write_data(folder: Path, sequences: int) -> Dataset:
     """The same rendered sequences of 92 frames, as shards and as pickles."""
     rng, store = np.random.default_rng(0), Store(folder / "dataset")
-    walks = [render_silhouettes(random_walker(rng), rng.uniform(0, 180), 92, noise=rng) for _ in range(16)]
+    walks = [render_silhouettes(random_walker(rng), rng.uniform(0, 180), 92, noise=rng) for _ in range(SUBJECTS)]
     packed = [GaitSequence(walk, None, compute_flow(walk)).pack() for walk in walks]
     writer = ShardWriter(store)
     for number in range(sequences):
         subject = number % len(walks)
-        writer.add(replace(packed[subject], info=SequenceInfo(subject=str(subject))))
+        writer.add(replace(packed[subject], info=SequenceInfo(subject=str(subject), condition=str(number))))
         (folder / f"{number}.pkl").write_bytes(pickle.dumps(crop_width(walks[subject], 44).copy()))
     write_index(store, index_table(writer.finish()))
     Manifest(kind="built", flow_source="mask").write(store)
@@ -71,25 +78,59 @@ def our_steps(recipe: Recipe, dataset: Dataset, world: World) -> Iterator[float]
         yield values["loss"] if values else np.nan
 
 
-def steps_per_s(what: str, steps: Iterator[float], device: torch.device) -> float:
+def plain_steps(recipe: GaitRecipe, folder: Path, world: World) -> Iterator[float]:
+    encoder = make_encoder(recipe.model.model_dump(), recipe.pretrains)
+    size, workers = recipe.batch.sequences, worker_count("auto", world)
+    if isinstance(encoder, GaitSSB):
+        return plain_pretraining(encoder, folder, size, world.device, workers)
+    identity = IdentityLoss(*reversed(encoder.embedding_shape), SUBJECTS)
+    module = encoder.get_submodule("module")
+    return plain_supervised(module, identity, folder, size, recipe.batch.frames, world.device, workers)
+
+
+def time_steps(what: str, start_loop: Callable[[], Iterator[float]], device: torch.device) -> dict[str, Any]:
+    """Steps a second and peak memory, or the error. A failure is shown, and the benchmark goes on."""
     on_gpu = device.type == "cuda"
     warmup, timed = (4, 12) if on_gpu else (1, 3)
     gc.collect()
     if on_gpu:
         torch.cuda.empty_cache()
     try:
+        steps = start_loop()
         list(islice(steps, warmup))
         if on_gpu:
             torch.cuda.reset_peak_memory_stats()
         start = time.perf_counter()
         losses = list(islice(steps, timed))  # reading a loss waits for the device
         rate = timed / (time.perf_counter() - start)
-    except torch.OutOfMemoryError:
-        show(what, "out of memory; try fewer --pairs")
-        return np.nan
-    assert np.isfinite(losses[-1]), losses
-    show(what, f"{rate:.3f} steps/s" + (f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if on_gpu else ""))
-    return rate
+        assert np.isfinite(losses[-1]), losses
+    except Exception as error:
+        traceback.print_exc()
+        show(what, "failed")
+        return {"error": f"{type(error).__name__}: {error}".partition("\n")[0]}
+    peak_gb = torch.cuda.max_memory_allocated() / 1e9 if on_gpu else None
+    show(what, f"{rate:.3f} steps/s" + (f", {peak_gb:.1f} GB" if on_gpu else ""))
+    return {"steps_per_s": rate, "peak_gb": peak_gb}
+
+
+def sized(name: str, pairs: int, tiny: bool) -> GaitRecipe:
+    """The recipe, with its batch cut in the proportion of `pairs` to the paper's 512."""
+    recipe = RECIPES[name]
+    assert isinstance(recipe, GaitRecipe)
+    size = max(4, recipe.batch.sequences * pairs // 512 // SUBJECTS * SUBJECTS) if not recipe.pretrains else pairs
+    batch = {"sequences": size, "sequences_per_subject": max(2, size // SUBJECTS)}
+    narrow = {"model": {"widths": [8] * 4, "embedding_width": 8}} if tiny else {}
+    return recipe.changed({"data.protocol": "", "batch": batch} | narrow)
+
+
+def compare(recipe: GaitRecipe, dataset: Dataset, folder: Path, world: World) -> dict[str, Any]:
+    batch = f"{recipe.batch.sequences} {'pairs' if recipe.pretrains else 'clips'} of {recipe.batch.frames} frames"
+    show(recipe.name, batch)
+    plain = time_steps("  plain loop", lambda: plain_steps(recipe, folder, world), world.device)
+    ours = time_steps("  gaitlu", lambda: our_steps(recipe, dataset, world), world.device)
+    ratio = None if "error" in plain | ours else ours["steps_per_s"] / plain["steps_per_s"]
+    show("  ratio", f"{ratio:.2f}x" if ratio else "none")
+    return {"name": recipe.name, "batch": batch, "plain": plain, "gaitlu": ours, "ratio": ratio}
 
 
 def check_pictures(recipe: Recipe, dataset: Dataset, device: torch.device) -> None:
@@ -118,21 +159,6 @@ def check_step(recipe: Recipe, dataset: Dataset, world: World) -> None:
     show(f"check: loss ({how}) against the plain one (fp32)", f"{values['loss']:.3f} and {expected:.3f}")
 
 
-def activation_gb(name: str) -> float:
-    """What the backbone keeps for the backward pass at the paper's batch, in bf16 and eagerly, from two frames."""
-    encoder = make_encoder(RECIPES[name].model_dump()["model"], pretraining=True)
-    kept: dict[int, int] = {}
-
-    def note(values: torch.Tensor) -> torch.Tensor:
-        if values.ndim >= 4 and 2 in values.shape[:2]:  # weights and statistics do not grow with the batch
-            kept[values.untyped_storage().data_ptr()] = values.untyped_storage().nbytes()
-        return values
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda values: values), torch.autocast("cpu", torch.bfloat16):
-        encoder.pool(torch.rand(1, 2, 64, 44))
-    return sum(kept.values()) / 2 * PAPER_FRAMES / 1e9
-
-
 def time_embedding(name: str, dataset: Dataset, counts: tuple[int, ...], device: torch.device) -> None:
     encoder = make_encoder(RECIPES[name].model_dump()["model"], pretraining=False)
     embed(encoder, dataset.take([0]), device)
@@ -146,31 +172,34 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--pairs", type=int)
+    parser.add_argument("--steps-only", action="store_true", help="only the steps beside the plain loop")
+    parser.add_argument("--only", choices=COMPARED)
+    parser.add_argument("--tiny", action="store_true", help="narrow models, to try the script out")
+    parser.add_argument("--json", type=Path, help="write the compared steps here, anew after each")
     arguments = parser.parse_args()
+    keep_freed_memory()  # as `gaitlu train` does; the plain loop gains from it too
     device = pick_device(arguments.device)
     world, on_gpu = World(device), device.type == "cuda"
     memory_gb = torch.cuda.get_device_properties(device).total_memory / 1e9 if on_gpu else 0
-    pairs = arguments.pairs or (min(512, 32 * int(memory_gb / 5)) if on_gpu else 4)
+    pairs = arguments.pairs or (min(512, 32 * max(1, int(memory_gb / 5))) if on_gpu else 4)
     cpu = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
-    show("device", f"{torch.cuda.get_device_name(device) if on_gpu else cpu}, torch {torch.__version__}")
-    recipe = RECIPES["gaitssb-pretrain"].changed({"batch.sequences": pairs})
+    machine = f"{torch.cuda.get_device_name(device) if on_gpu else cpu}, torch {torch.__version__}"
+    show("device", machine)
     with tempfile.TemporaryDirectory() as folder:
-        dataset = write_data(Path(folder), 2000 if on_gpu else 200)
-        workers = worker_count("auto", world)
-        plain = steps_per_s(f"plain loop, {pairs} pairs", plain_steps(Path(folder), pairs, device, workers), device)
-        keep_freed_memory()  # as `gaitlu train` does
-        ours = steps_per_s(f"gaitlu, {pairs} pairs", our_steps(recipe, dataset, world), device)
-        show("ratio", f"{ours / plain:.2f}x")
+        dataset, rows = write_data(Path(folder), 2000 if on_gpu else 200), []
+        for name in [arguments.only] if arguments.only else COMPARED:
+            rows.append(compare(sized(name, pairs, arguments.tiny), dataset, Path(folder), world))
+            if arguments.json:
+                arguments.json.write_text(json.dumps({"device": machine, "rows": rows}, indent=2))
+        if arguments.steps_only:
+            return
+        recipe = sized("gaitssb-pretrain", pairs, arguments.tiny)
         check_pictures(recipe, dataset, device)
         check_step(recipe, dataset, world)
-        for name in ("gaitssb-pretrain", "opengait-pretrain"):
-            show(f"activations at 512 pairs, {name} (projected)", f"{activation_gb(name):.1f} GB")
-        sequences = pairs // 4 if on_gpu else 4
-        batch = {"sequences": sequences, "sequences_per_subject": max(2, sequences // 8)}
-        gofn = RECIPES["gofn-casia-b"].changed({"data.protocol": "", "batch": batch})
-        steps_per_s(f"gofn-casia-b, {sequences} sequences of 30 frames", our_steps(gofn, dataset, world), device)
-        for name in () if on_gpu else ("gofn-small", "gaitssb-small"):
-            steps_per_s(name, our_steps(RECIPES[name], dataset, world), device)
+        others = [sized("gofn-casia-b", pairs, tiny=False)]
+        for other in others if on_gpu else [*others, RECIPES["gofn-small"], RECIPES["gaitssb-small"]]:
+            what = f"{other.name}, {other.model_dump()['batch']['sequences']} clips"
+            time_steps(what, functools.partial(our_steps, other, dataset, world), device)
         for name in ("gaitssb-pretrain", "gofn-casia-b"):
             time_embedding(name, dataset, (200, 2000) if on_gpu else (4,), device)
         for name in () if on_gpu else ("gaitssb-small", "gofn-small"):

@@ -1,51 +1,56 @@
-"""The yardstick for pre-training: a plain PyTorch loop with OpenGait's habits.
+"""The yardstick for training: a plain PyTorch loop with OpenGait's habits.
 
 It reads a pickle for each sequence, augments each clip with OpenCV in the training process, sends float32 to the
 device, and runs eagerly in the default memory layout, in fp16 on a GPU and fp32 on a CPU.
 """
 
+import itertools
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from gaitlu.training.losses import IdentityLoss
 from gaitlu.training.models import GaitSSB
 
-HEIGHT, WIDTH, FRAMES, WINDOW = 64, 44, 16, 20
+HEIGHT, WIDTH, SPARE_FRAMES = 64, 44, 4
+SUBJECTS = 16  # the pickles take turns among them
 
 
 class PickledSequences(torch.utils.data.Dataset):
-    def __init__(self, folder: Path) -> None:
-        self.paths = sorted(folder.glob("*.pkl"))
+    def __init__(self, folder: Path, clips: int, frames: int) -> None:
+        self.paths = sorted(folder.glob("*.pkl"), key=lambda path: int(path.stem))
+        self.clips, self.frames = clips, frames
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, number: int) -> np.ndarray:
         frames = pickle.loads(self.paths[number].read_bytes())
-        starts = [random.randrange(len(frames) - WINDOW + 1) for _ in range(2)]
-        return np.stack([frames[sorted(random.sample(range(start, start + WINDOW), FRAMES))] for start in starts])
+        window = self.frames + SPARE_FRAMES
+        starts = [random.randrange(len(frames) - window + 1) for _ in range(self.clips)]
+        return np.stack([frames[sorted(random.sample(range(start, start + window), self.frames))] for start in starts])
 
 
-def augment(clip: np.ndarray) -> np.ndarray:
-    if random.random() < 0.5:
+def augment(clip: np.ndarray, odds: float, dilation_odds: float) -> np.ndarray:
+    if random.random() < odds:
         matrix = cv2.getRotationMatrix2D((WIDTH / 2, HEIGHT / 2), random.uniform(-10, 10), 1)
         clip = np.stack([cv2.warpAffine(frame, matrix, (WIDTH, HEIGHT)) for frame in clip])
-    if random.random() < 0.5:
+    if random.random() < odds:
         corners = np.array([[0, 0], [WIDTH, 0], [WIDTH, HEIGHT], [0, HEIGHT]], np.float32)
         moved = corners + np.array([[sign * random.randrange(10), 0] for sign in (1, -1, -1, 1)], np.float32)
         matrix = cv2.getPerspectiveTransform(moved, corners)
         clip = np.stack([cv2.warpPerspective(frame, matrix, (WIDTH, HEIGHT)) for frame in clip])
     clip = clip.astype(np.float32) / 255
-    if random.random() < 0.5:
+    if random.random() < odds:
         clip = clip[:, :, ::-1].copy()
-    if random.random() < 0.5:
+    if random.random() < dilation_odds:
         shape = random.choice([cv2.MORPH_RECT, cv2.MORPH_CROSS, cv2.MORPH_ELLIPSE])
         kernel = cv2.getStructuringElement(shape, random.choice([(3, 3), (5, 5)]))
         top, bottom = random.randint(9, 20), random.randint(39, 50)
@@ -66,18 +71,53 @@ def plain_loss(model: GaitSSB, views: Tensor) -> Tensor:
     return total
 
 
-def plain_steps(folder: Path, pairs: int, device: torch.device, workers: int) -> Iterator[float]:
-    """Train without end, yielding each step's loss."""
+def plain_pretraining(model: GaitSSB, folder: Path, pairs: int, device: torch.device, workers: int) -> Iterator[float]:
+    """GaitSSB's pre-training without end, yielding each step's loss."""
+    sequences = PickledSequences(folder, clips=2, frames=16)
+    rows = (random.sample(range(len(sequences)), pairs) for _ in itertools.count())
+    batches = torch.utils.data.DataLoader(sequences, batch_sampler=rows, num_workers=workers)
+    return _steps(model, lambda views: plain_loss(model, views), batches, (0.5, 0.5), device)
+
+
+def plain_supervised(
+    model: nn.Module, identity: IdentityLoss, folder: Path, size: int, frames: int, device: torch.device, workers: int
+) -> Iterator[float]:
+    """Triplet loss and cross-entropy, with as many sequences of each subject as fill the batch."""
+    sequences = PickledSequences(folder, clips=1, frames=frames)
+    subjects = min(SUBJECTS, size // 2)
+    labels = torch.arange(subjects).repeat_interleave(size // subjects)
+    rows = (
+        (labels + SUBJECTS * torch.randint(len(sequences) // SUBJECTS, labels.shape)).tolist()
+        for _ in itertools.count()
+    )
+
+    def loss(views: Tensor) -> Tensor:
+        embeddings, targets = model(views[0]).float(), labels.to(device)
+        with torch.autocast(device.type, enabled=False):
+            points, same = embeddings.permute(2, 0, 1), targets[:, None] == targets
+            distances = torch.cdist(points, points)
+            positive, negative = (distances[:, pairs].view(len(points), len(labels), -1) for pairs in (same, ~same))
+            terms = (positive[..., None] - negative[:, :, None] + 0.2).relu().flatten(1)
+            return (terms.sum(1) / terms.count_nonzero(1).clamp(min=1)).mean() + identity(embeddings, targets)
+
+    batches = torch.utils.data.DataLoader(sequences, batch_sampler=rows, num_workers=workers)
+    return _steps(nn.ModuleList([model, identity]), loss, batches, (0.2, 0), device)
+
+
+def _steps(
+    model: nn.Module,
+    loss_of: Callable[[Tensor], Tensor],
+    batches: Iterable[Tensor],
+    odds: tuple[float, float],
+    device: torch.device,
+) -> Iterator[float]:
     on_gpu = device.type == "cuda"
-    model = GaitSSB(pretraining=True).to(device)
-    optimiser = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=2.5e-4)
+    optimiser = torch.optim.SGD(model.to(device).parameters(), 0.1, momentum=0.9, weight_decay=2.5e-4)
     scaler = torch.amp.GradScaler(device.type, enabled=on_gpu)
-    sequences = PickledSequences(folder)
-    sampler = torch.utils.data.RandomSampler(sequences, num_samples=10**9)
-    for batch in torch.utils.data.DataLoader(sequences, pairs, sampler=sampler, num_workers=workers):
-        views = torch.from_numpy(np.array([[augment(clip) for clip in view] for view in batch.numpy().swapaxes(0, 1)]))
+    for batch in batches:
+        views = np.array([[augment(clip, *odds) for clip in view] for view in batch.numpy().swapaxes(0, 1)])
         with torch.autocast(device.type, torch.float16, enabled=on_gpu):
-            loss = plain_loss(model, views.to(device))
+            loss = loss_of(torch.from_numpy(views).to(device))
         optimiser.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimiser)

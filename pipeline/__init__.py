@@ -2,10 +2,9 @@
 
 import os
 
-# These libraries report home, install packages or probe cloud metadata unless told otherwise, and they
+# These libraries report home or install packages unless told otherwise, and they
 # read the switches on import. Every module of ours that imports one of them runs this first.
 for _name, _value in {
-    "AWS_EC2_METADATA_DISABLED": "true",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

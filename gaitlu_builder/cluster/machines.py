@@ -17,14 +17,15 @@ from gaitlu.pipeline.settings import Settings
 
 Device = Literal["cpu", "cuda"]
 
-USUAL_WORKER_BYTES = 1.5e9  # its peak on 1080p
+USUAL_WORKER_BYTES = {"cpu": 1.5e9, "cuda": 3e9}  # the peak on 1080p; and with CUDA's libraries, an estimate
 LEAST_WORKER_BYTES = 0.3e9
+_MOST_PER_GPU = 8  # decoding and mask work need that many cores to fill a GPU, and each worker takes GPU memory
 _CONNECT_TIMEOUT_S = 10
 
 
 class WorkerSettings(Settings):
     cpus: int = Field(default=1, ge=1)  # what each worker reserves on a cluster
-    per_gpu: int = Field(default=3, ge=1, le=64)  # one decodes while another computes. Each takes its own GPU memory.
+    per_gpu: int = Field(default=0, ge=0, le=64)  # 0: one for each of the GPU's share of the node's CPUs, up to 8
     threads: int = Field(default=0, ge=0)  # 0: enough to fill the cores
     attempts: int = Field(default=3, ge=1)  # for a span that crashes or hangs its worker
     stall_s: float = Field(default=600, gt=0)  # a worker that finishes no frame for this long has hung
@@ -85,7 +86,8 @@ class ThisMachine:
                 f"{workers} workers need at least {workers * LEAST_WORKER_BYTES / 1e9:.0f} GB of memory, "
                 f"and this machine has {memory / 1e9:.0f} GB."
             )
-        room = min(self._cores, self._gpus * settings.per_gpu or self._cores, int(memory / USUAL_WORKER_BYTES))
+        by_gpu = self._gpus * (settings.per_gpu or _MOST_PER_GPU) or self._cores
+        room = min(self._cores, by_gpu, int(memory / USUAL_WORKER_BYTES[self.device]))
         self._workers = workers or max(1, room)
         self.request: Resources = {"CPU": 1, "GPU": _share(math.ceil(self._workers / self._gpus)) if self._gpus else 0}
 
@@ -113,7 +115,11 @@ class Cluster:
         self._settings = settings
         self._workers = workers
         self.device: Device = "cuda" if device == "cuda" or (device == "auto" and nodes.total("GPU")) else "cpu"
-        gpu_share = _share(settings.per_gpu) if self.device == "cuda" else 0
+        # One share serves every node, so the node with most CPUs to a GPU sets it. On the others, CPUs run out first.
+        kinds = [node for node in (*nodes.up, *(kind for kind, _ in nodes.obtainable or ())) if node.get("GPU")]
+        cpus_per_gpu = max((node.get("CPU", 0) / node["GPU"] for node in kinds), default=math.inf)
+        self._per_gpu = settings.per_gpu or int(min(max(cpus_per_gpu / settings.cpus, 1), _MOST_PER_GPU))
+        gpu_share = _share(self._per_gpu) if self.device == "cuda" else 0
         self.request: Resources = {"CPU": settings.cpus, "GPU": gpu_share}
         grown = sys.maxsize if nodes.obtainable is None else sum(self._fits(node) * n for node, n in nodes.obtainable)
         self._most = max(sum(map(self._fits, nodes.up)), grown)
@@ -142,7 +148,7 @@ class Cluster:
 
     def _fits(self, node: Resources) -> int:
         by_cpu = int(node.get("CPU", 0) // self._settings.cpus)
-        return min(by_cpu, int(node.get("GPU", 0)) * self._settings.per_gpu) if self.device == "cuda" else by_cpu
+        return min(by_cpu, int(node.get("GPU", 0)) * self._per_gpu) if self.device == "cuda" else by_cpu
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What runs in a Ray actor: the models, loaded once, and the pipeline's function."""
 
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
@@ -29,13 +30,15 @@ class Worker:
     def load(
         self, bundle: ModelBundle, settings: BuildSettings, device: str, threads: int, driver_version: str
     ) -> Exception | None:
-        import trackers  # noqa: F401 (slow, and `--estimate` would count it as work on a video)
-
         if version("gaitlu") != driver_version:
             return GaitluError(f"A node has gaitlu {version('gaitlu')}, and the build runs {driver_version}.")
         try:
             self._settings, self._models = settings, Models(bundle, device, threads)
-            self._models.warm_up()
+            with ThreadPoolExecutor(1) as thread:  # compiling releases the GIL, so it overlaps with a slow import
+                warming_up = thread.submit(self._models.warm_up)
+                import trackers  # noqa: F401 (now, or `--estimate` would count it as work on a video)
+
+                warming_up.result()
         except Exception as error:
             return _as_outcome(error)
         return None

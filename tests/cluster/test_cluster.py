@@ -70,10 +70,12 @@ def bucket(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cluster():
+def cluster(tmp_path):
     """Its nodes get none of the storage's credentials."""
     ray = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | ray
+    (tmp_path / "nodes").mkdir()
+    environment["TMPDIR"] = str(tmp_path / "nodes")
     command = [sys.executable, "-P", Path(__file__).with_name("ray_nodes.py")]
     with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
         about = json.loads(program.stdout.readline())
@@ -96,15 +98,17 @@ def test_two_nodes_build_to_s3_one_dies_and_train_reads_it(tmp_path, bucket, clu
             build.until(lambda: Store(dataset).sizes("shards"))
             go_on.set()
             doomed = build.until(lambda: [raylet for raylet in raylets if busy_workers(raylet.children(True))])[0]
+            assert list((tmp_path / "nodes").glob("gaitlu-videos-*"))
             for process in [*doomed.children(recursive=True), doomed]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             assert build.finish() == 0
     finally:
         go_on.set()
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    wait_for(lambda: not list((tmp_path / "nodes").glob("gaitlu-videos-*")))
     assert contents(dataset) == expected(videos.one, videos.pair, videos.three, span_s=6)
     assert has_ledger(Store(dataset))
-    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     again = invoke("build", *inputs[:3], "-o", dataset, "--preset=static-camera", "--set=video.span_s=6")
     assert "3 of 3 inputs were already built" in again.stdout
 

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import warnings
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from gaitlu.cluster.machines import Cluster, ThisMachine, WorkerSettings
 from gaitlu.cluster.nodes import Nodes, node_types
 from gaitlu.cluster.tasks import SpanRequest, VideoFile
 from gaitlu.cluster.worker import WorkerFault, WorkerGone
+from gaitlu.pipeline import hardware
 from gaitlu.pipeline.config import PRESETS
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.models.bundle import Models, prepare_models
@@ -28,8 +30,8 @@ HEAD, GPU_NODE = {"CPU": 0}, {"CPU": 4, "GPU": 1}
 def test_a_request_that_can_never_be_met_gives_the_numbers():
     with pytest.raises(GaitluError, match="at most 8 CPUs and 0 GPUs"):
         Cluster(Nodes([{"CPU": 8}], []), "cuda", None, WorkerSettings())
-    with pytest.raises(GaitluError, match=r"never run 31 worker.*40 CPUs and 10 GPUs, with room for 30"):
-        Cluster(Nodes([HEAD], [(GPU_NODE, 10)]), "auto", 31, WorkerSettings())
+    with pytest.raises(GaitluError, match=r"never run 41 worker.*40 CPUs and 10 GPUs, with room for 40"):
+        Cluster(Nodes([HEAD], [(GPU_NODE, 10)]), "auto", 41, WorkerSettings())
     with pytest.raises(GaitluError, match="room for 0"):  # enough in all, but on no one node
         Cluster(Nodes([{"CPU": 4}] * 4, []), "cpu", None, WorkerSettings(cpus=8))
 
@@ -38,10 +40,11 @@ def test_the_pool_asks_for_more_than_fits_only_where_the_cluster_can_grow(monkey
     nodes = Nodes([HEAD], [(GPU_NODE, 10)])
     monkeypatch.setattr(machines, "nodes_up", lambda: nodes.up)
     growing = Cluster(nodes, "auto", None, WorkerSettings())
-    assert growing.device == "cuda" and 0.99 < 3 * growing.request["GPU"] <= 1
-    assert 0 < growing.limit(0) < growing.limit(6) < growing.limit(30) == 30
+    assert growing.device == "cuda" and 0.99 < 4 * growing.request["GPU"] <= 1
+    assert 0 < growing.limit(0) < growing.limit(6) < growing.limit(30) == 40
     nodes = Nodes([GPU_NODE, {"CPU": 2, "GPU": 1}, {"CPU": 16}], [])
-    assert Cluster(nodes, "auto", None, WorkerSettings()).limit(5) == 5
+    assert Cluster(nodes, "auto", None, WorkerSettings()).limit(6) == 6
+    assert Cluster(nodes, "auto", None, WorkerSettings(per_gpu=3)).limit(5) == 5
     fixed = Cluster(nodes, "cpu", None, WorkerSettings())
     assert fixed.limit(22) == 22
     nodes.up.append({"CPU": 8})  # joined by hand
@@ -68,8 +71,27 @@ def test_this_machine_is_sized_by_cores_memory_and_gpus(monkeypatch):
     with pytest.raises(GaitluError, match="this machine has 12 GB"):
         ThisMachine("cpu", 1000, WorkerSettings())
     monkeypatch.setattr(machines, "usable_gpus", lambda: (2, None))
-    assert ThisMachine("auto", None, WorkerSettings()).capacity() == 6
+    assert ThisMachine("auto", None, WorkerSettings()).capacity() == 4  # by memory
+    monkeypatch.setattr(machines, "usable_memory", lambda: 128e9)
+    assert ThisMachine("auto", None, WorkerSettings()).capacity() == 16
+    assert ThisMachine("auto", None, WorkerSettings(per_gpu=3)).capacity() == 6
     assert ThisMachine("cuda", 8, WorkerSettings()).request["GPU"] == 0.25
+
+
+def test_a_driver_too_old_for_torch_is_named_and_the_cpu_taken(build, videos, monkeypatch):
+    import torch
+
+    def too_old():
+        warnings.warn("The NVIDIA driver on your system is too old", stacklevel=1)
+        return False
+
+    monkeypatch.setattr(hardware, "_has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "is_available", too_old)
+    result = build(videos.one, "--device", "auto")
+    assert result.exit_code == 0 and "Device: cpu. The GPU cannot be used: The NVIDIA driver" in result.stderr
+    assert "too old" in build(videos.one, "--device", "cuda").stderr
 
 
 def test_an_address_where_nothing_listens_fails_at_once(build, videos):

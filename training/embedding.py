@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.progress import progress_bar
 from gaitlu.training.data.loader import load_batches, worker_count
 from gaitlu.training.data.pictures import check_flow, picture_counts, read_pictures, stack_clips, unpack_clips
 from gaitlu.training.data.sampling import MAX_FRAMES
@@ -34,7 +34,7 @@ def embed(encoder: Encoder, dataset: Dataset, device: str | torch.device = "auto
     encoder.to(device).eval()
     results = np.empty((len(dataset), *encoder.embedding_shape), np.float32)
     try:
-        with torch.no_grad(), tqdm(total=len(dataset), unit="sequence", disable=None, leave=False) as bar:
+        with torch.no_grad(), progress_bar("Embedding", len(dataset), "sequences", delay_s=3) as bar:
             for start in range(0, len(batches.groups), _BATCHES_A_COPY):
                 groups = batches.groups[start : start + _BATCHES_A_COPY]
                 values = [encoder(unpack_clips(next(loaded)["clips"], encoder.pictures)) for _ in groups]
@@ -43,7 +43,7 @@ def embed(encoder: Encoder, dataset: Dataset, device: str | torch.device = "auto
     finally:
         loaded.close()
         encoder.train(was_training)
-    return Embeddings.of(dataset, results)
+    return Embeddings.of(dataset, results, encoder.provenance)
 
 
 class _WholeSequences:

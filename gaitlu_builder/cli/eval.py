@@ -1,13 +1,13 @@
 """`gaitlu eval`"""
 
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from gaitlu.cli.embed import model_option
 from gaitlu.cli.options import DEFAULT_DATASET, device_option, json_option
 
 if TYPE_CHECKING:
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
-_BASELINE = "mean-silhouette"
 _WORTH_A_GPU = 10**12  # sequences x values: below this, a CPU is done before torch has started
 _PROTOCOLS = """\b
 Protocols:
@@ -26,6 +25,8 @@ Protocols:
   casia-a                 10 and 10, across views
   ou-mvlp                 all probes, and matchable probes
   gait3d                  needs --partition, the benchmark's own file
+  ccpg                    cl, up, dn and bg, across views and as re-identification
+  sustech1k               needs --partition, the benchmark's own file
   grew                    a local score, and --submission
   custom, custom-views    your own --subjects, --gallery and --probe
 """
@@ -47,13 +48,17 @@ Protocols:
     show_default=True,
 )
 @click.option(
+    "--within-recordings", is_flag=True, help="Let sequences with equal labels match each other. It flatters a model."
+)
+@click.option(
     "-o",
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
     help="Save the JSON and the heat map here. [default: RUN/eval for a run]",
 )
-@click.option("--submission", type=_NEW_FILE, help="For grew: write the CSV file that its organisers score.")
+@click.option("--submission", type=_NEW_FILE, help="For grew: write the .zip that its server takes, or a .csv.")
 @click.option("--template", type=_FILE, help="For --submission: the organisers' sample, to fill in.")
+@model_option
 @device_option
 @json_option
 def command(
@@ -66,9 +71,11 @@ def command(
     gallery: tuple[str, ...],
     probe: tuple[str, ...],
     distance: str,
+    within_recordings: bool,
     output: Path | None,
     submission: Path | None,
     template: Path | None,
+    model_code: str | None,
     device: str,
     as_json: bool,
 ) -> None:
@@ -78,8 +85,8 @@ def command(
     """
     if (model is None) == (embeddings_file is None):
         raise click.UsageError("Give either a model (RUN or CHECKPOINT) or --embeddings.")
-    if embeddings_file and data:
-        raise click.UsageError("--embeddings carry their own labels, so --data would not be used.")
+    if embeddings_file and (data or model_code):
+        raise click.UsageError("--embeddings are made and labelled already, so --data and --model would not be used.")
     if (submission and protocol_name.lower() != "grew") or (template and not submission):
         raise click.UsageError("--submission needs --protocol grew, and --template needs --submission.")
 
@@ -87,13 +94,16 @@ def command(
 
     protocol = _protocol(protocol_name, partition, subjects, gallery, probe)
     sample = grew.read_template(template) if template else None
-    trained_on: tuple[str, ...] = ()
     if embeddings_file:
         embeddings = Embeddings.load(embeddings_file)
     else:
-        embeddings, trained_on = _embed_test_subjects(str(model), data or DEFAULT_DATASET, protocol, device)
+        embeddings = _embed_test_subjects(
+            str(model), model_code, data or DEFAULT_DATASET, protocol, device, within_recordings
+        )
     device = _scoring_device(device, embeddings)
-    result = evaluate(embeddings, protocol, None, distance, device, sys.stderr.isatty(), trained_on)
+    result = evaluate(embeddings, protocol, None, distance, device, progress=True, within_recordings=within_recordings)
+    if embeddings_file and not (embeddings.origin.weights or embeddings.origin.checkpoint):
+        result.notes.append("The file does not record its model, so check yourself that it left out the test subjects.")
     click.echo(json.dumps(result.as_json(), indent=2) if as_json else result.as_table())
     if submission:
         probes = grew.write_submission(embeddings, submission, sample, distance, device)
@@ -122,26 +132,26 @@ def _protocol(name: str, partition_file: Path | None, *lists: tuple[str, ...]) -
 
 
 def _embed_test_subjects(
-    model: str, data: str, protocol: "Protocol", device: str
-) -> tuple["Embeddings", tuple[str, ...]]:
-    """Their embeddings, and the subjects that the model was trained on."""
-    import numpy as np
-
+    model: str, model_code: str | None, data: str, protocol: "Protocol", device: str, within_recordings: bool
+) -> "Embeddings":
+    from gaitlu.integrity import require_sound_shards
     from gaitlu.pipeline.format.dataset import Dataset
-    from gaitlu.training.evaluation import Embeddings, mean_silhouettes
-    from gaitlu.training.evaluation.scoring import choose_rows
+    from gaitlu.training.evaluation import mean_silhouettes, tested_sequences
+    from gaitlu.training.evaluation.baseline import BASELINE
 
-    dataset = Dataset(data)
-    labels_only = Embeddings.of(dataset, np.zeros((len(dataset), 1, 1)))
-    tested = choose_rows(labels_only, protocol).tested  # wrong labels fail before hours of embedding, not after
-    if model == _BASELINE and not Path(model).exists():
-        return mean_silhouettes(dataset.filter(tested)), ()
+    tested = tested_sequences(Dataset(data), protocol, within_recordings)
+    require_sound_shards(tested)
+    if model == BASELINE and not Path(model).exists():
+        return mean_silhouettes(tested)
+
+    from gaitlu.training.trainer.tuning import tune_process
+
+    tune_process()
 
     from gaitlu.training.embedding import embed
     from gaitlu.training.trainer.checkpoint import load_encoder
 
-    encoder = load_encoder(model)
-    return embed(encoder, dataset.filter(tested), device), encoder.trained_subjects
+    return embed(load_encoder(model, model_code), tested, device).made_by(model)
 
 
 def _scoring_device(device: str, embeddings: "Embeddings") -> str:

@@ -5,6 +5,7 @@ from gaitlu.training.evaluation.embeddings import Embeddings
 from gaitlu.training.evaluation.partition import Partition
 from gaitlu.training.evaluation.protocols import PROTOCOLS, Protocol, get_protocol, split
 from gaitlu.training.evaluation.result import Result
+from gaitlu.training.evaluation.roles import tested_sequences
 from gaitlu.training.evaluation.scoring import evaluate
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "get_protocol",
     "mean_silhouettes",
     "split",
+    "tested_sequences",
 ]

@@ -19,11 +19,20 @@ class Gallery:
     Euclidean is the mean over parts of each part's distance. Cosine is one minus the mean of the parts' cosines.
     """
 
-    def __init__(self, vectors: np.ndarray, rows: np.ndarray, distance: str, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        vectors: np.ndarray,
+        rows: np.ndarray,
+        distance: str,
+        device: str = "cpu",
+        groups: np.ndarray | None = None,
+    ) -> None:
+        """`groups` has a number for each of the vectors. By default each is in a group of its own."""
         if distance not in DISTANCES:
             raise SettingsError(f"Unknown distance {distance!r}. Known: {', '.join(DISTANCES)}")
         self.rows = rows
         self._vectors = vectors
+        self._groups = np.arange(len(vectors)) if groups is None else groups
         self._cosine = distance == "cosine"
         self._device = device
         self._arrays: Any = np  # torch takes seconds to import, and is no faster on a CPU
@@ -38,15 +47,16 @@ class Gallery:
         self._tiles = [self._prepare(rows[start : start + tile], probes=False) for start in range(0, len(rows), tile)]
 
     def distances(self, probes: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """For each slice of the probe rows, float32 [probe, gallery]. A sequence is infinitely far from itself."""
+        """For each slice of the probe rows, float32 [probe, gallery]. A probe is infinitely far from its own group."""
         step = int(np.clip(_CHUNK_VALUES // max(len(self.rows), self._vectors[0].size), 1, _TILE))
+        enrolled = self._groups[self.rows]
         for start in range(0, len(probes), step):
             chunk = probes[start : start + step]
             prepared = self._prepare(chunk, probes=True)
             joined = self._arrays.concatenate([self._between(prepared, tile) for tile in self._tiles], axis=1)
             distances = joined if self._arrays is np else joined.cpu().numpy()
-            for position in np.flatnonzero(np.isin(chunk, self.rows)):
-                distances[position, self.rows == chunk[position]] = np.inf
+            for position in np.flatnonzero(np.isin(self._groups[chunk], enrolled)):
+                distances[position, enrolled == self._groups[chunk[position]]] = np.inf
             yield slice(start, start + len(chunk)), distances
 
     def _points(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:

@@ -3,6 +3,8 @@
 import csv
 import io
 import os
+import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from gaitlu.training.evaluation.protocols import GREW_PROBE_SUBJECT, PROTOCOLS
 
 PROBES = 12_000
 RANKS = 20
+CSV_NAME = "submission.csv"  # the one file in the zip that the server takes
 COLUMNS = ["videoId", *(f"rank{rank}" for rank in range(1, RANKS + 1))]
 
 
@@ -28,6 +31,7 @@ def write_submission(
 ) -> int:
     """Write each probe's name and the subjects of its 20 nearest gallery sequences. Returns the number of probes.
 
+    A `path` that ends in .zip gets the archive that the organisers' server takes, and any other the CSV file alone.
     With a `template` from `read_template`, its order of rows and its further columns are kept.
     """
     is_probe = embeddings.subject == GREW_PROBE_SUBJECT
@@ -48,19 +52,24 @@ def write_submission(
             answers[name] = dict(zip(COLUMNS, [name, *subjects[nearest].tolist()]))
     rows = list(answers.values()) if template is None else _filled(template, answers)
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in [rows[0], *map(dict.values, rows)])
+    csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in [rows[0], *map(dict.values, rows)])
     with atomic_file(Path(path)) as file:
-        file.write(text.getvalue().encode())
+        if Path(path).suffix.lower() == ".zip":
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr(CSV_NAME, text.getvalue())
+        else:
+            file.write(text.getvalue().encode())
     return len(rows)
 
 
 def read_template(path: str | os.PathLike[str]) -> list[dict[str, str]]:
-    """The rows of the organisers' sample. Their server fixes its form, so no other is accepted."""
+    """The rows of the organisers' sample, zipped or not. Their server fixes its form, so no other is accepted."""
     try:
-        with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        source = zipfile.Path(path, CSV_NAME) if Path(path).suffix.lower() == ".zip" else Path(path)
+        with source.open(encoding="utf-8-sig", newline="") as file:
             header, *rows = [row for row in csv.reader(file) if any(row)] or [[]]
-    except (ValueError, csv.Error) as error:
-        raise GaitluError(f"Cannot read {path} as a UTF-8 CSV file: {error}") from None
+    except (ValueError, FileNotFoundError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+        raise GaitluError(f"Cannot read {path} as a UTF-8 CSV file, or a zip of {CSV_NAME}: {error}") from None
     if header[: len(COLUMNS)] != COLUMNS:
         raise GaitluError(
             f"{path} starts with {','.join(header)[:40]!r}, not videoId,rank1,...,rank20. "
@@ -77,7 +86,7 @@ def _filled(template: list[dict[str, str]], answers: dict[str, dict[str, str]]) 
     return [row | answers[row["videoId"]] for row in template]
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet would run a label such as `=1+1`."""
     is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not cell[1:].isdecimal()
     return f"'{cell}" if is_formula else cell

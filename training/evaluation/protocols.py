@@ -30,7 +30,11 @@ class Protocol:
     test: tuple[str, ...] | None = None  # None: everyone who is not trained on
     gallery: tuple[str, ...] | None = None  # None: every sequence that is not a probe
     probes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # conditions, by the name of their score
+    galleries: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where each score has its own part of it
     probe_sequences: tuple[str, ...] | None = None
+    needs_partition: bool = False  # its subjects are listed in a file that comes with the benchmark
+    numbered_passes: bool = False  # a view label is the camera, `_`, and the number of the pass
+    also_reid: bool = False  # score each group of probes in its whole gallery too, as re-identification does
     unlabelled_probes: str | None = None  # the placeholder subject of probes whose identities are withheld
     also_matchable: bool = False  # score a second time without the probes whose subject is not in the gallery view
     views: int | None = None  # how many a whole download has; likewise the next three
@@ -62,9 +66,12 @@ class Protocol:
                 f"None of the test subjects of {self.name} is here. Expected: {tested}. Found: {summarise(subjects)}. "
                 "Choose others with --subjects or --partition."
             )
-        if (both := rows & matching(subjects, self.train or ())).any():
-            raise SettingsError(f"The partition both trains on and tests these subjects: {summarise(subjects[both])}")
+        self.require_disjoint(subjects)
         return rows
+
+    def require_disjoint(self, subjects: np.ndarray) -> None:
+        if (both := self.test_rows(subjects) & matching(subjects, self.train or ())).any():
+            raise SettingsError(f"The partition both trains on and tests these subjects: {summarise(subjects[both])}")
 
     def with_partition(self, partition: Partition) -> "Protocol":
         """This protocol with whatever the partition sets. Departing from a published split makes it unofficial."""
@@ -80,6 +87,7 @@ class Protocol:
             changed = replace(
                 changed,
                 gallery=partition.gallery or self.gallery,
+                galleries={},
                 probes={condition: (condition,) for condition in partition.probes or ()} or self.probes,
                 unofficial=self.unofficial or "the gallery and probes are not the protocol's",
             )
@@ -182,6 +190,41 @@ _PROTOCOLS = [
         sequences_per_subject=2,
         unofficial="only the organisers' server can score GREW's probes",
     ),
+    Protocol(
+        "ccpg",
+        "CCPG, 100 training and 100 test subjects",
+        "cross-view",
+        _numbered(0, 99),
+        _numbered(100, 199),
+        gallery=("U0_D0", "U0_D3", "U1_D1", "U2_D2", "U3_D3"),
+        probes={"cl": ("U0_D0", "U0_D0_BG"), "up": ("U3_D3",), "dn": ("U1_D0",), "bg": ("U0_D0_BG",)},
+        galleries={"cl": ("U1_D1", "U2_D2", "U3_D3"), "up": ("U0_D3",), "dn": ("U1_D1",), "bg": ("U0_D0",)},
+        numbered_passes=True,
+        also_reid=True,
+        views=10,
+        subjects=100,
+    ),
+    Protocol(
+        "sustech1k",
+        "SUSTech1K, 250 training and 800 test subjects",
+        "cross-view",
+        gallery=("*00-nm*",),
+        # A condition is a number and its covariates, such as 02-bg-cr, and counts towards the score of each.
+        probes={
+            "normal": ("*01-nm*",),
+            "bag": ("*bg*",),
+            "clothing": ("*cl*",),
+            "carrying": ("*cr*",),
+            "umbrella": ("*ub*",),
+            "uniform": ("*uf*",),
+            "occlusion": ("*oc*",),
+            "night": ("*nt*",),
+            "overall": ("*0[1-4]*",),
+        },
+        needs_partition=True,
+        views=12,
+        subjects=800,
+    ),
     Protocol("custom", "Your own split", "retrieval", unofficial="the split is your own"),
     Protocol("custom-views", "Your own split, across views", "cross-view", unofficial="the split is your own"),
 ]
@@ -201,6 +244,11 @@ def get_protocol(protocol: str | Protocol, partition: PartitionLike = None) -> P
             f"{protocol.name} lists its test subjects and probes in a file that comes with it. "
             "Give that file, with its PROBE_SET, as --partition."
         )
+    if protocol.needs_partition and protocol.train is None and protocol.test is None:
+        raise SettingsError(
+            f"{protocol.name} lists its training and test subjects in a file that comes with it. "
+            "Give that file as --partition."
+        )
     return protocol
 
 
@@ -208,4 +256,5 @@ def split(dataset: Dataset, protocol: str | Protocol, partition: PartitionLike =
     """The sequences of the training subjects, and those of the test subjects. Either may be empty."""
     protocol = get_protocol(protocol, partition)
     subjects = text_column(dataset.index, "subject")
+    protocol.require_disjoint(subjects)
     return dataset.filter(protocol.train_rows(subjects)), dataset.filter(protocol.test_rows(subjects))

@@ -1,5 +1,6 @@
 """Scores, with what a reader needs to judge them, as a table, JSON and a heat map."""
 
+import itertools
 import json
 import os
 from dataclasses import dataclass, field
@@ -10,8 +11,10 @@ import numpy as np
 
 from gaitlu.pipeline.format.store import atomic_file
 from gaitlu.training.evaluation.heatmap import draw_heat_map
+from gaitlu.training.evaluation.origin import Scored
 
 RESULT_VERSION = 1
+WARNING = "WARNING:"  # begins each note that says the scores are too high
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Result:
     view_pairs: dict[str, np.ndarray] = field(default_factory=dict)  # rank-1 [probe view, gallery view], NaN if empty
     unofficial: str | None = None
     notes: list[str] = field(default_factory=list)
+    provenance: Scored = field(default_factory=Scored)
 
     @property
     def partial(self) -> bool:
@@ -72,6 +76,7 @@ class Result:
             "status": self.status,
             "counts": {name: {"expected": count.expected, "found": count.found} for name, count in self.counts.items()},
             "notes": self.notes,
+            "provenance": self.provenance.as_json(),
             "views": self.views,
             "view_pairs": {
                 name: [[None if np.isnan(cell) else round(cell, 4) for cell in row] for row in cells.tolist()]
@@ -82,21 +87,24 @@ class Result:
     def as_table(self) -> str:
         counts = [["", "found", "expected"]]
         counts += [[name, f"{c.found:,}", f"{c.expected:,}" if c.expected else ""] for name, c in self.counts.items()]
-        blocks = [f"{self.protocol}: {self.title}; {self.distance} distance", _aligned(counts)]
+        heading = f"{self.protocol}: {self.title}; {self.distance} distance"
+        origin = (f"{name}: {text}" for name, text in self.provenance.describe().items())
+        blocks = ["\n".join([heading, *origin]), aligned(counts)]
         if self.view_pairs:
             scores = [["rank-1 %", "cross-view", "same view"]]
             scores += [[n, _cell(self.scores.get(n)), _cell(self.same_view.get(n))] for n in self.view_pairs]
-            blocks += [_aligned(scores), _aligned(self._by_probe_view())]
-        else:
-            heading = "%" if "rank1" in self.scores else "rank-1 %"
-            blocks.append(_aligned([["", heading], *([name, _cell(score)] for name, score in self.scores.items())]))
+            blocks += [aligned(scores), aligned(self._by_probe_view())]
+        if others := [[name, _cell(score)] for name, score in self.scores.items() if name not in self.view_pairs]:
+            blocks.append(aligned([["", "%" if self.view_pairs or "rank1" in self.scores else "rank-1 %"], *others]))
         return "\n\n".join([*blocks, "\n".join([self.status, *self.notes])])
 
     def save(self, folder: str | os.PathLike[str], name: str | None = None) -> list[Path]:
-        """Write `<protocol>.json` and, for a cross-view protocol, the heat map `<protocol>.png`."""
-        paths = [Path(folder) / f"{name or self.protocol}.json"]
-        with atomic_file(paths[0]) as file:
-            file.write(f"{json.dumps(self.as_json(), indent=2)}\n".encode())
+        """Write `<protocol>.json` and, for a cross-view protocol, the heat map `<protocol>.png`.
+
+        A different result is never replaced: the later ones are `<protocol>.2.json` and so on.
+        """
+        content = f"{json.dumps(self.as_json(), indent=2)}\n".encode()
+        paths = [_write_new(Path(folder), name or self.protocol, content)]
         if self.view_pairs:
             paths.append(paths[0].with_suffix(".png"))
             self.save_heat_map(paths[1])
@@ -121,6 +129,23 @@ class Result:
         return rows
 
 
+def _write_new(folder: Path, name: str, content: bytes) -> Path:
+    """Under the first name that is free, or that has this content already."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        path = folder / (f"{name}.json" if number == 1 else f"{name}.{number}.json")
+        try:
+            path.touch(exist_ok=False)  # claims the name against an evaluation that runs at the same time
+        except FileExistsError:
+            if path.read_bytes() == content:
+                break
+        else:
+            with atomic_file(path) as file:
+                file.write(content)
+            break
+    return path
+
+
 def _rounded(scores: dict[str, float]) -> dict[str, float]:
     return {name: round(score, 4) for name, score in scores.items()}
 
@@ -129,6 +154,7 @@ def _cell(score: float | None, decimals: int = 2) -> str:
     return "-" if score is None else f"{score:.{decimals}f}"
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
+    """A text table, with the first column to the left and the others to the right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows))
     return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows)

@@ -1,21 +1,23 @@
-"""Applying a protocol to embeddings. Of equally near gallery sequences, the earlier one wins."""
+"""Applying a protocol to embeddings."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
-from tqdm import tqdm
 
-from gaitlu.pipeline.errors import GaitluError
-from gaitlu.training.evaluation.distance import Gallery
+from gaitlu.pipeline.progress import progress_bar
 from gaitlu.training.evaluation.embeddings import Embeddings
 from gaitlu.training.evaluation.labels import count_chosen, matching, natural_order, summarise
+from gaitlu.training.evaluation.origin import Scored
 from gaitlu.training.evaluation.protocols import PartitionLike, Protocol, get_protocol
-from gaitlu.training.evaluation.result import Count, Result
+from gaitlu.training.evaluation.result import WARNING, Count, Result
+from gaitlu.training.evaluation.roles import Rows, choose_rows, describe_split
+from gaitlu.training.evaluation.search import Search, numbered
+from gaitlu.training.provenance import gaitlu_version
 
 RANKS = (1, 5, 10)
-MAX_VIEWS = 360
+
+_Trial = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]  # a gallery, its probes, and each score's mask over them
 
 
 def evaluate(
@@ -26,83 +28,81 @@ def evaluate(
     device: str = "cpu",
     progress: bool = False,
     trained_on: Iterable[str] = (),
+    within_recordings: bool = False,
 ) -> Result:
     """Score the protocol's test subjects. Embeddings of other subjects are ignored.
 
-    `trained_on` names the subjects that the model has seen, so that testing one of them can be pointed out.
+    Testing a subject that the model was trained on draws a warning. The embeddings of `embed` know those subjects;
+    for others, name them in `trained_on`. With `within_recordings`, sequences with equal labels may match each other.
     """
     protocol = get_protocol(protocol, partition)
-    rows = choose_rows(embeddings, protocol)
-    gallery, probes = rows.gallery, rows.probes
-    counts = _counts(embeddings, protocol, rows)
-    result = Result(protocol.name, protocol.title, distance, counts, unofficial=protocol.unofficial)
-    result.notes += [f"No probes for {name}, so it has no score." for name, of in rows.groups.items() if not of.any()]
-    groups = {name: of for name, of in rows.groups.items() if of.any()}
-    conditions = np.unique(embeddings.condition[rows.tested])
-    if absent := [choice for choice in protocol.gallery or () if not matching(conditions, [choice]).any()]:
-        result.notes.append(f"The gallery lacks {summarise(absent)}. Conditions found: {summarise(conditions, 12)}.")
-    if seen := set(trained_on).intersection(embeddings.subject[probes].tolist()):
-        result.notes.append(
-            f"WARNING: the model was trained on {len(seen)} subjects with the labels of test subjects "
-            f"({summarise(seen)}). If they are the same people, the scores are too high."
-        )
-    if np.isin(probes, gallery).any():
-        result.notes.append("Probes are in the gallery too. None matches itself, but cuts of one video match easily.")
-    identities = np.unique(embeddings.subject, return_inverse=True)[1]
-    with tqdm(
-        total=len(probes) * len(gallery), unit=" pairs", unit_scale=True, delay=2, leave=False, disable=not progress
-    ) as bar:
-        search = _Search(
-            partial(Gallery, embeddings.embeddings, distance=distance, device=device), identities, bar.update
-        )
+    rows = choose_rows(embeddings, protocol, within_recordings)
+    result = Result(protocol.name, protocol.title, distance, _counts(embeddings, protocol, rows))
+    result.unofficial = protocol.unofficial
+    split = describe_split(embeddings, rows, within_recordings)
+    result.provenance = Scored.model_validate(dict(embeddings.origin) | {"version": gaitlu_version(), "split": split})
+    result.notes += _training_notes(embeddings, rows, trained_on)
+    result.notes += _label_notes(embeddings, protocol, rows, within_recordings)
+    trials = list(_trials(embeddings, protocol, rows, result.notes))
+    pairs = sum(len(gallery) * len(probes) for gallery, probes, _ in trials) * (1 + protocol.also_reid)
+    with progress_bar("Scoring", pairs, "pairs", progress, delay_s=2) as bar:
+        search = replace(rows.search, distance=distance, device=device, advance=bar.update)
         if protocol.method == "cross-view":
-            _score_across_views(result, search, protocol, embeddings.view, gallery, probes, groups)
-        elif protocol.method == "rank-1":
-            _score_rank1(result, search, gallery, probes, groups)
-        else:
-            _score_retrieval(result, search, gallery, probes, groups)
+            views = np.union1d(rows.views[rows.gallery], rows.views[rows.probes])
+            result.views = sorted(views.tolist(), key=natural_order)
+        for trial in trials:
+            if protocol.method == "cross-view":
+                _score_across_views(result, search, trial, rows.views, protocol.also_matchable)
+            elif protocol.method == "rank-1":
+                _score_rank1(result, search, trial)
+            else:
+                _score_retrieval(result, search, trial)
+        for trial in trials if protocol.also_reid else ():
+            _score_reid(result, replace(search, groups=numbered(embeddings.subject, rows.views)), trial)
     return result
 
 
-@dataclass(frozen=True)
-class Rows:
-    tested: np.ndarray  # a mask of the test subjects' sequences
-    gallery: np.ndarray  # row numbers
-    probes: np.ndarray
-    groups: dict[str, np.ndarray]  # for each score, a mask over the probes
-
-
-def choose_rows(embeddings: Embeddings, protocol: Protocol) -> Rows:
-    """Pick the gallery and the probes. It needs only the labels, and fails if they do not fit the protocol."""
-    everyone = protocol.require_test_rows(embeddings.subject)
-    tested = everyone & (embeddings.subject != (protocol.unlabelled_probes or ""))
-    conditions = embeddings.condition
-    in_gallery = None if protocol.gallery is None else tested & matching(conditions, protocol.gallery)
-    if protocol.probe_sequences is not None and not protocol.probes:
-        names = embeddings.subject + "-" + conditions + "-" + embeddings.view
-        groups = {"listed": tested & np.isin(names, protocol.probe_sequences)}
-    elif protocol.probes:
-        groups = {name: tested & matching(conditions, choices) for name, choices in protocol.probes.items()}
-    else:
-        groups = {"rank1": tested if in_gallery is None else tested & ~in_gallery}
-    is_probe = np.any(list(groups.values()), axis=0)
-    if in_gallery is None:
-        in_gallery = tested & ~is_probe if protocol.probes or protocol.probe_sequences else tested
-    wanted_probes = protocol.probe_sequences or [choice for group in protocol.probes.values() for choice in group]
-    for role, rows, wanted in ("gallery", in_gallery, protocol.gallery), ("probe", is_probe, wanted_probes):
-        if not rows.any():
-            raise GaitluError(
-                f"The test subjects have no {role} sequences for {protocol.name}. Expected: "
-                f"{summarise(wanted or ['any other condition'], 6)}. Conditions found: {summarise(conditions[tested])}."
-            )
-    views = np.unique(embeddings.view[in_gallery | is_probe]).tolist()
-    if protocol.method == "cross-view" and ("" in views or len(views) > MAX_VIEWS):
-        raise GaitluError(
-            f"{protocol.name} compares views, so every sequence needs one of at most {MAX_VIEWS} view labels. "
-            f"Views found: {summarise(views)}. The protocol `custom` needs none."
+def _training_notes(embeddings: Embeddings, rows: Rows, trained_on: Iterable[str]) -> Iterator[str]:
+    tested = np.unique(embeddings.subject[np.union1d(rows.gallery, rows.probes)]).tolist()
+    weights = embeddings.origin.weights
+    if seen := set(trained_on).intersection(tested) | (weights.seen(tested) if weights else set()):
+        yield (
+            f"{WARNING} the model was trained on {len(seen)} subjects with the labels of test subjects "
+            f"({summarise(seen)}). If they are the same people, the scores are too high."
         )
-    groups = {name: rows[is_probe] for name, rows in groups.items()}
-    return Rows(everyone, np.flatnonzero(in_gallery), np.flatnonzero(is_probe), groups)
+    if weights and not weights.complete:
+        yield "Part of these weights' history is not recorded, so check yourself that it left out the test subjects."
+
+
+def _label_notes(embeddings: Embeddings, protocol: Protocol, rows: Rows, within_recordings: bool) -> Iterator[str]:
+    conditions = np.unique(embeddings.condition[rows.tested])
+    if absent := [choice for choice in protocol.gallery or () if not matching(conditions, [choice]).any()]:
+        yield f"The gallery lacks {summarise(absent)}. Conditions found: {summarise(conditions, 12)}."
+    labels = numbered(embeddings.subject, embeddings.condition, embeddings.view)
+    others = np.bincount(labels[rows.gallery], minlength=len(labels))[labels[rows.probes]]
+    if (others > np.isin(rows.probes, rows.gallery)).any():
+        yield (
+            f"{WARNING} probes were matched against their own recording, so the scores are too high."
+            if within_recordings
+            else "Sequences with equal labels are one recording, and were not matched against each other."
+        )
+    if protocol.subjects and not protocol.sequences_per_subject:
+        yield f"{protocol.name} is checked for its subjects and views, but not for its number of sequences."
+
+
+def _trials(embeddings: Embeddings, protocol: Protocol, rows: Rows, notes: list[str]) -> Iterator[_Trial]:
+    """One for all the scores, unless each has a gallery of its own."""
+    notes += [f"No probes for {name}, so it has no score." for name, of in rows.groups.items() if not of.any()]
+    groups = {name: of for name, of in rows.groups.items() if of.any()}
+    if not protocol.galleries:
+        yield rows.gallery, rows.probes, groups
+        return
+    for name, of in groups.items():
+        gallery = rows.gallery[matching(embeddings.condition[rows.gallery], protocol.galleries[name])]
+        if len(gallery):
+            yield gallery, rows.probes[of], {name: of[of]}
+        else:
+            notes.append(f"No gallery for {name}, so it has no score.")
 
 
 def _counts(embeddings: Embeddings, protocol: Protocol, rows: Rows) -> dict[str, Count]:
@@ -122,73 +122,28 @@ def _counts(embeddings: Embeddings, protocol: Protocol, rows: Rows) -> dict[str,
     counts["probes"] = Count(len(probes), protocol.probe_count or len(protocol.probe_sequences or ()) or None)
     if protocol.method == "cross-view":
         # OU-MVLP has an archive for each view. A missing one is within the tolerance of the sequence count.
-        views = np.intersect1d(embeddings.view[gallery], embeddings.view[probes])
-        counts["views"] = Count(len(views), protocol.views)
+        counts["views"] = Count(len(np.intersect1d(rows.views[gallery], rows.views[probes])), protocol.views)
     return counts
 
 
-class _Search:
-    """Looks probes up in galleries. Both are given as rows of the embeddings."""
-
-    def __init__(
-        self, gallery_of: Callable[[np.ndarray], Gallery], identities: np.ndarray, advance: Callable[[int], object]
-    ) -> None:
-        self._gallery_of = gallery_of
-        self._identities = identities
-        self._advance = advance
-
-    def matchable(self, gallery: np.ndarray, probes: np.ndarray) -> np.ndarray:
-        """Whether the gallery has another sequence of each probe's subject."""
-        enrolled = np.bincount(self._identities[gallery], minlength=self._identities.max() + 1)
-        return np.asarray(enrolled[self._identities[probes]] > np.isin(probes, gallery))
-
-    def hits(self, gallery: np.ndarray, probes: np.ndarray) -> np.ndarray:
-        """Whether each probe's nearest gallery sequence is of the same subject."""
-        nearest = np.empty(len(probes), np.int64)
-        for chunk, distances in self._gallery_of(gallery).distances(probes):
-            nearest[chunk] = gallery[distances.argmin(axis=1)]
-            self._advance(distances.size)
-        return np.asarray((self._identities[nearest] == self._identities[probes]) & (nearest != probes))
-
-    def match_ranks(self, gallery: np.ndarray, probes: np.ndarray) -> list[np.ndarray]:
-        """For each probe, the ranks from 1 of all its true matches."""
-        ranks = []
-        enrolled = self._identities[gallery]
-        for chunk, distances in self._gallery_of(gallery).distances(probes):
-            for probe, row in zip(probes[chunk], distances):
-                true = (enrolled == self._identities[probe]) & (gallery != probe)
-                near = np.flatnonzero(row <= row[true].max())  # nothing past the last match needs sorting
-                ranks.append(np.flatnonzero(true[near[np.argsort(row[near], kind="stable")]]) + 1)
-            self._advance(distances.size)
-        return ranks
-
-
-def _score_across_views(
-    result: Result,
-    search: _Search,
-    protocol: Protocol,
-    views: np.ndarray,
-    gallery: np.ndarray,
-    probes: np.ndarray,
-    groups: dict[str, np.ndarray],
-) -> None:
-    result.views = sorted(np.union1d(views[gallery], views[probes]).tolist(), key=natural_order)
+def _score_across_views(result: Result, search: Search, trial: _Trial, views: np.ndarray, also_matchable: bool) -> None:
+    gallery, probes, groups = trial
     size = len(result.views)
     number_of = {view: number for number, view in enumerate(result.views)}
     probe_views = np.array([number_of[view] for view in views[probes].tolist()])
-    names = [*groups, *["matchable_probes"] * protocol.also_matchable]
-    result.view_pairs = {name: np.full((size, size), np.nan) for name in names}
+    view_pairs = {name: np.full((size, size), np.nan) for name in [*groups, *["matchable_probes"] * also_matchable]}
     for column, view in enumerate(result.views):
         if len(enrolled := gallery[views[gallery] == view]) == 0:
             continue
         hits = search.hits(enrolled, probes)
-        counted = groups | ({"matchable_probes": search.matchable(enrolled, probes)} if protocol.also_matchable else {})
+        counted = groups | ({"matchable_probes": search.matchable(enrolled, probes)} if also_matchable else {})
         for name, rows in counted.items():
             totals = np.bincount(probe_views[rows], minlength=size)
             right = np.bincount(probe_views[rows & hits], minlength=size)
-            np.divide(100 * right, totals, out=result.view_pairs[name][:, column], where=totals > 0)
+            np.divide(100 * right, totals, out=view_pairs[name][:, column], where=totals > 0)
+    result.view_pairs |= view_pairs
     diagonal = np.eye(size, dtype=bool)
-    for name, cells in result.view_pairs.items():
+    for name, cells in view_pairs.items():
         for scores, chosen in (result.scores, ~diagonal), (result.same_view, diagonal):
             if (chosen := chosen & ~np.isnan(cells)).any():
                 scores[name] = float(cells[chosen].mean())
@@ -196,29 +151,43 @@ def _score_across_views(
             result.notes.append(f"{empty} view pairs of {name} have no probe or no gallery, and are left out.")
 
 
-def _score_rank1(
-    result: Result, search: _Search, gallery: np.ndarray, probes: np.ndarray, groups: dict[str, np.ndarray]
-) -> None:
+def _score_rank1(result: Result, search: Search, trial: _Trial) -> None:
+    gallery, probes, groups = trial
     hits = search.hits(gallery, probes)
-    result.scores = {name: 100 * float(hits[rows].mean()) for name, rows in groups.items()}
+    result.scores |= {name: 100 * float(hits[rows].mean()) for name, rows in groups.items()}
     if lost := int((~search.matchable(gallery, probes)).sum()):
         result.notes.append(f"{lost} probes have no gallery sequence of their subject, and count as misses.")
 
 
-def _score_retrieval(
-    result: Result, search: _Search, gallery: np.ndarray, probes: np.ndarray, groups: dict[str, np.ndarray]
-) -> None:
+def _score_retrieval(result: Result, search: Search, trial: _Trial) -> None:
+    gallery, probes, groups = trial
     matchable = search.matchable(gallery, probes)
-    if not matchable.any():
-        raise GaitluError("No probe has a gallery sequence of its own subject, so there is nothing to score.")
     if lost := int((~matchable).sum()):
         result.notes.append(f"{lost} probes have no gallery sequence of their subject, and are left out.")
+        result.counts["probes"] = replace(result.counts["probes"], found=len(probes) - lost)
     ranks = search.match_ranks(gallery, probes[matchable])
     first = np.array([matches[0] for matches in ranks])
     result.scores = {f"rank{rank}": 100 * float(np.mean(first <= rank)) for rank in RANKS}
-    result.scores["map"] = 100 * float(np.mean([np.mean(np.arange(1, len(at) + 1) / at) for at in ranks]))
+    result.scores["map"] = _mean_average_precision(ranks)
     result.scores["minp"] = 100 * float(np.mean([len(at) / at[-1] for at in ranks]))
     if len(groups) > 1:
         for name, rows in groups.items():
             if rows[matchable].any():
                 result.scores[f"rank1 {name}"] = 100 * float(np.mean(first[rows[matchable]] == 1))
+
+
+def _score_reid(result: Result, search: Search, trial: _Trial) -> None:
+    """As in person re-identification: the whole gallery, less the probe's own subject at the probe's own camera."""
+    gallery, probes, groups = trial
+    for name, rows in groups.items():
+        matchable = search.matchable(gallery, probes[rows])
+        if lost := int((~matchable).sum()):
+            result.notes.append(f"{lost} probes of {name} have no match at another camera, and are left out of reid.")
+        if matchable.any():
+            ranks = search.match_ranks(gallery, probes[rows][matchable])
+            result.scores[f"{name}_reid_rank1"] = 100 * float(np.mean([at[0] == 1 for at in ranks]))
+            result.scores[f"{name}_reid_map"] = _mean_average_precision(ranks)
+
+
+def _mean_average_precision(ranks: list[np.ndarray]) -> float:
+    return 100 * float(np.mean([np.mean(np.arange(1, len(at) + 1) / at) for at in ranks]))

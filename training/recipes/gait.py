@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 
 from gaitlu.pipeline.errors import SettingsError
 from gaitlu.pipeline.format.dataset import Dataset
-from gaitlu.pipeline.format.index import text_column
 from gaitlu.pipeline.settings import Settings, without_folders
 from gaitlu.training.augment import AugmentSettings
 from gaitlu.training.data.batches import ClipBatches
@@ -17,7 +16,7 @@ from gaitlu.training.data.pictures import check_flow
 from gaitlu.training.data.sampling import BatchSettings
 from gaitlu.training.data.selection import DataSettings, TrainingSet
 from gaitlu.training.embedding import embed
-from gaitlu.training.evaluation import evaluate, get_protocol
+from gaitlu.training.evaluation import evaluate, get_protocol, tested_sequences
 from gaitlu.training.losses import IdentityLoss
 from gaitlu.training.models import (
     DeepGaitV2Settings,
@@ -59,6 +58,7 @@ class EvaluateSettings(Settings):
     protocol: str = ""
     partition: str = ""
     distance: Literal["euclidean", "cosine"] = "euclidean"
+    within_recordings: bool = False  # true lets sequences with equal labels match each other, which flatters a model
 
 
 class GaitRecipe(Recipe):
@@ -146,12 +146,15 @@ class GaitRecipe(Recipe):
         if not name and not partition:
             raise SettingsError("evaluate.every_steps needs a test set: give evaluate.protocol or evaluate.partition")
         protocol = get_protocol(name or "custom", partition)
-        tested = dataset.filter(protocol.require_test_rows(text_column(dataset.index, "subject")))
+        tested = tested_sequences(dataset, protocol, settings.within_recordings)
         check_flow([tested], encoder.pictures, encoder.flow_source)
 
         def score(device: torch.device) -> dict[str, float]:
             embeddings = embed(encoder, tested, device)
-            return dict(evaluate(embeddings, protocol, distance=settings.distance, device=device.type).scores)
+            result = evaluate(
+                embeddings, protocol, None, settings.distance, device.type, within_recordings=settings.within_recordings
+            )
+            return dict(result.scores)
 
         return score
 

@@ -2,13 +2,14 @@
 
 import csv
 import json
+import zipfile
 
 import cv2
 import numpy as np
 import pytest
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.training.evaluation import Embeddings, split
+from gaitlu.training.evaluation import Embeddings, mean_silhouettes, split
 from support import SHARED, invoke, make_sequence, needs_shared, stick_walker, write_dataset
 
 REFERENCE = SHARED / "opengait-reference"
@@ -59,6 +60,16 @@ def test_scores_match_opengait(protocol, reference, names, distance):
     assert (result["partial"], result["official"]) == (True, False)
 
 
+@needs_shared
+@pytest.mark.parametrize("protocol", ["ccpg", "sustech1k"])
+def test_named_scores_match_opengait(protocol):
+    partition = ["--partition", REFERENCE / "sustech1k-partition.json"] * (protocol == "sustech1k")
+    result = scored("--embeddings", REFERENCE / f"{protocol}.npz", "--protocol", protocol, *partition)
+    expected = json.loads((REFERENCE / "protocol-scores.json").read_text())[protocol]["euc"]
+    assert result["scores"] == pytest.approx(expected, abs=0.005)  # OpenGait rounds each view pair
+    assert result["partial"]
+
+
 def test_the_baseline_on_a_split_of_ones_own(people):
     result = scored("mean-silhouette", "--data", people.store, *OWN_SPLIT, "--subjects", "3-7")
     assert result["scores"]["rank1"] == 75
@@ -96,9 +107,51 @@ def test_a_run_scores_as_its_embeddings_do_and_keeps_the_result(people, tmp_path
     assert invoke("train", "gaitssb-demo", "--data", people.store, "-o", run, "--steps", 0).exit_code == 0
     assert invoke("embed", run, "--data", people.store, "-o", file).exit_code == 0
     result = scored(run, "--data", people.store, *OWN_SPLIT)
-    assert result["scores"] == scored("--embeddings", file, *OWN_SPLIT)["scores"]
     assert result == json.loads((run / "eval/custom.json").read_text())
-    assert "trained on 6 subjects" in result["notes"][0]
+    from_file = scored("--embeddings", file, *OWN_SPLIT)
+    assert result["scores"] == from_file["scores"]
+    for each in result, from_file:
+        assert "trained on 6 subjects" in each["notes"][0]
+        provenance = each["provenance"]
+        assert provenance["step"] == 0
+        assert provenance["dataset"]["name"] == people.store.path.name
+        assert provenance["weights"]["stages"][0]["recipe"] == "gaitssb-demo"
+    assert result["provenance"]["checkpoint"] == "run"
+    assert str(tmp_path) not in str(np.load(file)["provenance"])
+
+
+def test_the_warning_follows_the_weights_through_init(people, tmp_path):
+    train = ["train", "gaitssb-demo", "--data", people.store, "--steps", 0]
+    invoke(*train, "-o", tmp_path / "everyone")
+    for name, options in ("clean", []), ("tuned", ["--init", tmp_path / "everyone"]):
+        assert invoke(*train, "--subjects", "1-3", "-o", tmp_path / name, *options).exit_code == 0
+        notes = scored(tmp_path / name, "--data", people.store, *OWN_SPLIT, "--subjects", "4-6")["notes"]
+        assert ["(04, 05, 06)" in note for note in notes] == [True] * bool(options)
+
+
+def test_every_different_evaluation_is_kept(people, tmp_path):
+    for options in (
+        OWN_SPLIT,
+        [*OWN_SPLIT, "--distance", "cosine"],
+        ["--protocol", "custom", "--gallery", "d4"],
+        OWN_SPLIT,
+    ):
+        scored("mean-silhouette", "--data", people.store, *options, "-o", tmp_path)
+    saved = {path.name: json.loads(path.read_text()) for path in tmp_path.iterdir()}
+    assert {name: (each["distance"], each["provenance"]["split"]["gallery"]) for name, each in saved.items()} == {
+        "custom.json": ("euclidean", "d1"),
+        "custom.2.json": ("cosine", "d1"),
+        "custom.3.json": ("euclidean", "d4"),
+    }
+
+
+def test_damaged_data_is_not_scored(people, tmp_path):
+    write_dataset(tmp_path / "data", people)
+    mean_silhouettes(people).save(tmp_path / "e.npz")
+    for file in next(tmp_path.glob("data/shards/*")), tmp_path / "e.npz":
+        file.write_bytes(file.read_bytes()[:9000] + b"\x01" + file.read_bytes()[9001:])
+    assert "fails its checksum" in invoke("eval", "mean-silhouette", "--data", tmp_path / "data", *OWN_SPLIT).stderr
+    assert "Bad CRC" in invoke("eval", "--embeddings", tmp_path / "e.npz", *OWN_SPLIT).stderr
 
 
 def test_grew_submission(tmp_path):
@@ -119,6 +172,12 @@ def test_grew_submission(tmp_path):
     template.write_text(",".join([*header, "rank1_distractor"]) + "\n" + ",".join(["B", *["-1"] * 21]) + "\n")
     scored(*arguments, "--template", template)
     assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))[1:] == [[*second, "-1"]]
+    with zipfile.ZipFile(tmp_path / "sample.zip", "w") as archive:
+        archive.write(template, "submission.csv")
+    scored(*arguments[:-1], tmp_path / "out.zip", "--template", tmp_path / "sample.zip")
+    with zipfile.ZipFile(tmp_path / "out.zip") as archive:
+        assert archive.namelist() == ["submission.csv"]
+        assert archive.read("submission.csv") == (tmp_path / "out.csv").read_bytes()
     template.write_text(template.read_text().replace(",", ";"))
     assert "starts with 'videoId;rank1;" in invoke("eval", *arguments, "--template", template).stderr
 

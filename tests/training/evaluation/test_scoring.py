@@ -84,6 +84,7 @@ def test_matches_at_ranks_1_and_3():
     result = evaluate(data, "gait3d", Partition(test=("a", "b", "c"), probe_sequences=("a-p-v", "c-p-v")))
     assert result.scores == pytest.approx({"rank1": 100, "rank5": 100, "rank10": 100, "map": 250 / 3, "minp": 200 / 3})
     assert "1 probes have no gallery sequence of their subject, and are left out." in result.notes
+    assert result.counts["probes"].found == 1
 
 
 def test_a_tie_goes_to_the_earlier_sequence():
@@ -95,7 +96,35 @@ def test_a_tie_goes_to_the_earlier_sequence():
 
 def test_no_sequence_matches_itself():
     data = on_a_line((0, "a", ""), (1, "b", ""), (3, "a", ""), (10, "b", ""), (99, "alone", ""))
-    assert evaluate(data, "custom").scores["rank1"] == 0
+    assert evaluate(data, "custom", within_recordings=True).scores["rank1"] == 0
+
+
+def test_sequences_with_equal_labels_do_not_match_each_other():
+    """Each recording's two passes lie together, and next to the other subject's."""
+    recordings = [(0, "a", "d1"), (1, "b", "d1"), (10, "a", "d4"), (11, "b", "d4")]
+    data = on_a_line(*((at + step, *labels) for at, *labels in recordings for step in (0, 0.1)))
+    honest, flattered = evaluate(data, "custom"), evaluate(data, "custom", within_recordings=True)
+    assert (honest.scores["rank1"], flattered.scores["rank1"]) == (0, 100)
+    assert honest.notes == ["Sequences with equal labels are one recording, and were not matched against each other."]
+    assert flattered.notes[0].startswith("WARNING")
+    with pytest.raises(GaitluError, match="from another recording"):
+        evaluate(data, "custom", Partition(gallery=("d1",), probes=("d1",)))
+
+
+@quick
+@given(seeds, distances)
+def test_retrieval_across_recordings_against_a_loop(seed, name):
+    data = made_up("abcd", "11223", "v", seed, keep=0.8, noise=2)
+    precisions = []
+    for probe in range(len(data)):
+        same = data.subject == data.subject[probe]
+        others = np.flatnonzero(~(same & (data.condition == data.condition[probe])))
+        ranking = sorted(others, key=lambda row: plain_distance(data.embeddings[probe], data.embeddings[row], name))
+        if ranks := [rank for rank, row in enumerate(ranking, 1) if same[row]]:
+            precisions.append(np.mean([found / rank for found, rank in enumerate(ranks, 1)]))
+    result = evaluate(data, "custom", distance=name)
+    assert result.scores["map"] == pytest.approx(100 * np.mean(precisions))
+    assert result.counts["probes"].found == len(precisions)
 
 
 def test_casia_c_counts_a_probe_with_no_gallery_as_a_miss():
@@ -184,6 +213,8 @@ def test_what_cannot_be_scored_says_why():
         evaluate(data, "custom", Partition(train=("a",), test=("a", "b")))
     with pytest.raises(SettingsError, match="PROBE_SET"):
         get_protocol("gait3d")
+    with pytest.raises(SettingsError, match="--partition"):
+        get_protocol("sustech1k")
     data.embeddings[3, 0, 0] = np.nan
     with pytest.raises(GaitluError, match="Embedding 3 holds NaN"):
         evaluate(data, "custom")

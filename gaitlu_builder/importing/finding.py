@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from gaitlu.importing.layouts import LAYOUTS, Key, Layout, Rule
+from gaitlu.importing.sidecar import SIDECAR, SIDECAR_NAME, Details
 from gaitlu.importing.tree import Folder, Tree
 from gaitlu.pipeline.errors import GaitluError
 
@@ -17,19 +18,26 @@ class Found:
     key: Key
     rule: Rule
     folders: list[Folder]
+    details: Details | None = None
 
 
 def find_sequences(layout: Layout, source: Path, tree: Tree) -> tuple[list[Found], list[str]]:
     """The sequences in the order of their labels, and the folders of wanted files that are no part of the layout."""
     found: dict[Key, Found] = {}
+    details: dict[str, Details] = {}
     ignored = []
     for folder, names in tree.folders(source):
-        if layout.excludes(folder.path):
-            continue
-        if match := _match(layout, source, folder.path, names):
+        if SIDECAR_NAME in names and tree.wanted(SIDECAR_NAME):
+            names.remove(SIDECAR_NAME)
+            details |= _read_sidecar(tree, folder)
+        paths = folder.unpacked or (folder.path,)
+        if layout.generic and not source.is_dir():  # the source's own name is not a label
+            paths = (folder.path.partition("/")[2],)
+        matches = (_match(layout, source, path, names) for path in paths)
+        if match := next(filter(None, matches), None):
             key, rule = match
             sequence = found.setdefault(key, Found(key, rule, []))
-            if sequence.folders and _collapsed(sequence.folders[0].path) != _collapsed(folder.path):
+            if sequence.folders and not _same_place(sequence.folders[0], folder):
                 raise GaitluError(
                     f"Two folders of {source} claim to be the same sequence: {sequence.folders[0].path} and "
                     f"{folder.path}. Name the one tree that you mean as the source."
@@ -40,19 +48,33 @@ def find_sequences(layout: Layout, source: Path, tree: Tree) -> tuple[list[Found
             ignored.append(folder.path or ".")
     if not found:
         raise GaitluError(_wrong_layout(layout, source, tree))
+    for sequence in found.values():
+        sequence.details = details.get("/".join(sequence.key))
     return _numbered([found[key] for key in sorted(found)]), ignored
 
 
+def _read_sidecar(tree: Tree, folder: Folder) -> dict[str, Details]:
+    _, read = next(tree.loaded(folder).files(SIDECAR_NAME.__eq__))
+    try:
+        return SIDECAR.validate_json(read())
+    except (OSError, ValueError):
+        path = f"{folder.path}/{SIDECAR_NAME}".lstrip("/")
+        tree.problems.append((path, "it is not as `gaitlu export` wrote it, so each sequence is its own walker"))
+        return {}
+
+
 def _match(layout: Layout, source: Path, path: str, names: list[str]) -> tuple[Key, Rule] | None:
-    if layout.generic:
-        # The source's own name, whether it is a folder or an archive, is not a label.
-        whole = path if source.is_dir() else path.partition("/")[2]
-    else:
-        whole = f"{(source if source.is_dir() else source.parent).as_posix()}/{path}".rstrip("/")
+    above = "" if layout.generic else (source if source.is_dir() else source.parent).as_posix()
+    whole = f"{above}/{path}".rstrip("/")
     for rule in layout.rules:
-        if (key := rule.key(whole)) and any(map(rule.takes, names)):
+        if (key := rule.key(whole)) and (rule.required or any(map(rule.takes, names))):
             return key, rule
     return None
+
+
+def _same_place(one: Folder, other: Folder) -> bool:
+    """Whether they are one folder, or a folder in an archive and its unpacked copy."""
+    return _collapsed(one.path) == _collapsed(other.path) or one.path in other.unpacked or other.path in one.unpacked
 
 
 def _collapsed(path: str) -> list[str]:

@@ -1,8 +1,9 @@
 """How each benchmark's download is laid out, as data."""
 
+import fnmatch
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 IMAGE = r".+\.(png|jpe?g|bmp|pgm|tiff?)"
 PICKLE = r".+\.(pkl|pickle)"
@@ -23,6 +24,7 @@ class Rule:
     files: str
     kind: Kind
     labels: Key = ("{subject}", "{condition}", "{view}")
+    required: bool = False  # a folder of this kind that lacks the files is reported
 
     def key(self, path: str) -> Key | None:
         match = re.search(rf"(?:^|/){self.folder}$", path, re.IGNORECASE)
@@ -46,11 +48,20 @@ class Layout:
     # Any three levels of folders below the source fit, and their names may be escaped as `export` escapes them.
     generic: bool = False
     protocol: str | None = None
+    files_chosen: bool = False
+
+    def taking(self, glob: str) -> Self:
+        """This layout with the images or pickles whose names match, in place of those that it would choose."""
+        named = f"(?={fnmatch.translate(glob)})"
+        rules = (replace(rule, files=named + (PICKLE if rule.kind == "pickle" else IMAGE)) for rule in self.rules)
+        return replace(self, rules=tuple(rules), files_chosen=True)
 
     def excludes(self, path: str) -> bool:
         return bool(self.excluded and re.search(rf"(?:^|/)(?:{self.excluded})(?:/|$)", path, re.IGNORECASE))
 
 
+_CCPG = r"(?P<subject>\d{3})/(?P<condition>U\d+_D\d+(?:_BG)?)/(?P<view>\d+(?:_\d+)?)"
+_SUSTECH = rf"(?P<subject>\d{{4}})/(?P<condition>\d\d-{_ANY})/(?P<view>\d{{3}}(?:-{_ANY})?)"
 _GREW_FRAME = r"(?!.*_gei\.).+\.png"
 _LAYOUTS = [
     Layout(
@@ -92,7 +103,7 @@ _LAYOUTS = [
             Rule(rf"gallery/(?:\d+/)?(?P<id>\d+)/(?P<view>{_ANY})", _GREW_FRAME, "sized", ("{id}", "", "{view}")),
             Rule(rf"probe/(?P<view>{_ANY})", _GREW_FRAME, "sized", ("probe", "03", "{view}")),
         ),
-        excluded=r"flow|flow[_-][^/]*|[^/]*[_-]flow|distractor",
+        excluded=r"flow|flow[_-][^/]*|[^/]*[_-]flow|distractors?",
         protocol="grew",
     ),
     Layout(
@@ -100,6 +111,19 @@ _LAYOUTS = [
         "2D_Silhouettes/0000/camid0_videoid2/seq0/*.png",
         (Rule(r"(?P<subject>\d+)/(?P<condition>camid\d+_videoid\d+)/(?P<view>seq\d+)", IMAGE, "raw"),),
         excluded=r"[^/]*(?:parsing|rgb|pose|smpl|mesh)[^/]*",
+    ),
+    Layout(
+        "ccpg",
+        "000/U0_D0/01_0/*.png, or 000/U0_D0/01_0/01_0-aligned-sils.pkl",
+        (Rule(_CCPG, r"(?!.*-(rgbs|ratios)\.)" + PICKLE, "pickle"), Rule(_CCPG, r".+\.png", "raw")),
+        excluded=r"CCPG_[DF](?:_[^/]*)?",  # the colour pictures
+        protocol="ccpg",
+    ),
+    Layout(
+        "sustech1k",
+        "0000/00-nm/000/06-000-Camera-Sils_aligned.pkl",
+        (Rule(_SUSTECH, r"(?!.*-sync-).*sils_aligned\.pkl", "pickle", required=True),),
+        fps=30,
     ),
     Layout(
         "gaitlu-1m",

@@ -3,36 +3,68 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
 from gaitlu.importing.finding import Found
-from gaitlu.importing.images import decode_grey
+from gaitlu.importing.images import decode_image, is_jpeg
 from gaitlu.importing.layouts import Layout
+from gaitlu.importing.masks import SAMPLE_FRAMES, Coding, MaskError, as_uint8, infer_coding, is_uniform
+from gaitlu.importing.modalities import as_frames, as_skeletons, silhouette_files, skeleton_file
 from gaitlu.importing.names import label_of
 from gaitlu.importing.pickles import load_array
-from gaitlu.importing.tree import Problem
-from gaitlu.pipeline.format.sequence import NARROW_PX, GaitSequence, PackedSequence, SequenceInfo
+from gaitlu.importing.tree import Problem, Reader
+from gaitlu.pipeline.format.sequence import (
+    NARROW_PX,
+    UNSTORED_FLOW,
+    PackedSequence,
+    SequenceInfo,
+    flow_entry,
+    pack_flow,
+    pack_pixels,
+)
 from gaitlu.pipeline.funnel import KEPT
-from gaitlu.pipeline.stages.flow import compute_flow
 from gaitlu.pipeline.stages.normalise import SIZE_PX, normalise, pad_width
 from gaitlu.pipeline.view import ViewTagger
 
 BLANK, UNREADABLE, EMPTY = "blank", "unreadable", "no usable frame"
 _NORMALISED_SHAPES = ((SIZE_PX, SIZE_PX), (SIZE_PX, NARROW_PX))
-_MIN_PICKLED_SIDE_PX = 32  # below this it is some other modality, such as joints
+_NO_MOTION = pack_flow(np.zeros((1, SIZE_PX, SIZE_PX, 2), np.float32))[0]
+_ALL_BLANK = "every frame is blank (a body needs 40 pixels)"
+
+_Files = dict[str, list[tuple[str, Reader]]]  # by name, the path and a reader of each copy in the merged folders
 
 
 @dataclass
 class ReadResult:
     sequences: list[PackedSequence] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    recoded: Counter[str] = field(default_factory=Counter)  # sequences that were not plain masks, by what they had
+    scaled: Counter[str] = field(default_factory=Counter)  # those that came normalised to another size, by that size
     funnel: dict[str, Counter[str]] = field(default_factory=lambda: {"frames": Counter(), "sequences": Counter()})
+
+    def add_counts(self, other: "ReadResult") -> None:
+        """Take over all but its sequences."""
+        self.problems += other.problems
+        self.recoded += other.recoded
+        self.scaled += other.scaled
+        for unit, counts in other.funnel.items():
+            self.funnel[unit] += counts
+
+
+@dataclass(frozen=True)
+class _Frames:
+    silhouettes: np.ndarray  # uint8 [T, 64, 64]
+    gaps: np.ndarray  # bool [T - 1]: whether a frame was dropped after this one
+    skeletons: np.ndarray | None = None
 
 
 class SequenceReader:
-    def __init__(self, layout: Layout, tagger: ViewTagger, flow: bool) -> None:
+    def __init__(self, layout: Layout, tagger: ViewTagger, flow: bool | None) -> None:
         self._layout = layout
         self._tagger = tagger
         self._flow = flow
@@ -40,51 +72,51 @@ class SequenceReader:
     def read(self, sequences: list[Found]) -> ReadResult:
         batch = ReadResult()
         for found in sequences:
-            reported = len(batch.problems)
-            files = _files(found, batch)
-            frames = (
-                _pickled_frames(found, files, batch) if found.rule.kind == "pickle" else _frames(found, files, batch)
-            )
-            kept = [number for number, frame in enumerate(frames) if frame is not None]
-            batch.funnel["frames"][KEPT] += len(kept)
-            batch.funnel["sequences"][KEPT if kept else EMPTY] += 1
-            if kept:
-                silhouettes = np.array([frames[number] for number in kept])
-                batch.sequences.append(self._packed(found, silhouettes, gaps=np.diff(kept) > 1))
+            reported, files = len(batch.problems), _files(found)
+            try:
+                if found.rule.kind == "pickle":
+                    frames = _read_pickles(found, files, self._layout.files_chosen, batch)
+                else:
+                    frames = _read_images(files, found.rule.kind == "raw", batch)
+            except MaskError as error:
+                frames = None
+                batch.problems.append((found.folders[0].path, str(error)))
+            batch.funnel["frames"][KEPT] += 0 if frames is None else len(frames.silhouettes)
+            batch.funnel["sequences"][EMPTY if frames is None else KEPT] += 1
+            if frames is not None:
+                batch.sequences.append(self._packed(found, frames))
             elif len(batch.problems) == reported:
-                batch.problems.append((found.folders[0].path, "every frame is blank (a body needs 40 pixels of 255)"))
+                batch.problems.append((found.folders[0].path, _ALL_BLANK))
         return batch
 
-    def _packed(self, found: Found, silhouettes: np.ndarray, gaps: np.ndarray) -> PackedSequence:
+    def _packed(self, found: Found, frames: _Frames) -> PackedSequence:
+        pixels = pack_pixels(frames.silhouettes)
         flow = None
-        if self._flow:
-            flow = compute_flow(silhouettes)
-            flow[gaps] = 0  # across a dropped frame it would be false motion
+        if self._flow is not False:
+            # Across a dropped frame, flow would be false motion.
+            flow = [
+                _NO_MOTION if gap else flow_entry(pixels[t : t + 2]) if self._flow else UNSTORED_FLOW
+                for t, gap in enumerate(frames.gaps.tolist())
+            ]
         labels: list[str | None] = [None] * 3
         if self._layout.labelled:
             labels = [_text(label_of(name) if self._layout.generic else name) for name in found.key]
-        # From the content, not at random: importing twice gives the same rows, and so the same seeded training.
-        sequence_id = hashlib.sha256(ascii(found.key).encode() + silhouettes.tobytes()).hexdigest()[:16]
+        # From the content, not at random, so that importing twice gives the same dataset.
+        digest = hashlib.sha256(ascii(found.key).encode())
+        digest.update(frames.silhouettes.data)
         subject, condition, view = labels
-        info = SequenceInfo(
-            sequence_id, subject, condition, view, self._layout.fps, clip_views=self._tagger.tag(silhouettes)
-        )
-        return GaitSequence(silhouettes, None, flow, info).pack()
+        details = {"fps": self._layout.fps} | (found.details.model_dump(exclude_none=True) if found.details else {})
+        tags = self._tagger.tag(frames.silhouettes)
+        info = SequenceInfo(digest.hexdigest()[:16], subject, condition, view, clip_views=tags, **details)
+        return PackedSequence(info, pixels, frames.skeletons, flow)
 
 
-_Copies = list[tuple[str, bytes]]  # the path and the content of each distinct file of one name
-
-
-def _files(found: Found, batch: ReadResult) -> dict[str, _Copies]:
-    """By name, in the order of time. A name has several copies only where merged folders disagree."""
-    files: dict[str, _Copies] = defaultdict(list)
+def _files(found: Found) -> _Files:
+    """In the order of the numbers in their names, which is that of time."""
+    files: _Files = defaultdict(list)
     for folder in found.folders:
-        for name, content in folder.read(found.rule.takes):
-            copies = files[name]
-            if isinstance(content, OSError):
-                batch.problems.append((f"{folder.path}/{name}", f"cannot be read: {content}"))
-            elif all(content != other for _, other in copies):
-                copies.append((f"{folder.path}/{name}", content))
+        for name, read in folder.files(found.rule.takes):
+            files[name].append((f"{folder.path}/{name}", read))
     return {name: files[name] for name in sorted(files, key=lambda name: re.sub(r"\d+", _padded, name))}
 
 
@@ -92,64 +124,106 @@ def _padded(number: re.Match[str]) -> str:
     return number[0].zfill(20)
 
 
-def _frames(found: Found, files: dict[str, _Copies], batch: ReadResult) -> list[np.ndarray | None]:
-    """A silhouette for each image file, or None where it is dropped."""
-    frames = []
-    for copies in files.values():
-        images = []
-        for path, content in copies:
-            if (image := decode_grey(content)) is None:
-                batch.problems.append((path, "it is not a readable image"))
-            else:
-                images.append((path, image))
-        batch.problems += [(path, f"it differs from {images[0][0]}, which is used") for path, _ in images[1:]]
-        batch.funnel["frames"][UNREADABLE] += not images
-        frames.append(_silhouette(images[0][1], found.rule.kind == "raw", batch) if images else None)
+def _distinct(copies: Iterable[tuple[str, Reader]], batch: ReadResult) -> list[tuple[str, bytes]]:
+    """The paths and contents of the files that can be read, without repeats."""
+    contents: list[tuple[str, bytes]] = []
+    for path, read in copies:
+        try:
+            content = read()
+        except OSError as error:
+            batch.problems.append((path, f"cannot be read: {error.strerror or error}"))
+            continue
+        if all(content != other for _, other in contents):
+            contents.append((path, content))
+    return contents
+
+
+def _read_images(files: _Files, raw: bool, batch: ReadResult) -> _Frames | None:
+    contents = [_distinct(copies, batch) for copies in files.values()]
+    problems: dict[Problem, None] = {}  # a frame may be decoded twice, and is reported once
+
+    @lru_cache(2 * SAMPLE_FRAMES)
+    def frame(number: int) -> np.ndarray | None:
+        decoded = [(path, decode_image(content)) for path, content in contents[number]]
+        problems.update({(path, "it is not a readable image"): None for path, image in decoded if image is None})
+        images = [(path, image) for path, image in decoded if image is not None]
+        problems.update({(path, f"it differs from {images[0][0]}, which is used"): None for path, _ in images[1:]})
+        return as_uint8(images[0][1]) if images else None
+
+    lossy = any(is_jpeg(content) for copies in contents for _, content in copies)
+    coding = _coding(frame, len(contents), lossy)
+    frames = _silhouettes(map(frame, range(len(contents))), coding, raw, batch)
+    batch.problems += problems
     return frames
 
 
-def _silhouette(image: np.ndarray, raw: bool, batch: ReadResult) -> np.ndarray | None:
-    if not raw and image.shape in _NORMALISED_SHAPES:
-        return pad_width(image)
-    normalised = normalise(image)
-    batch.funnel["frames"][BLANK] += normalised is None
-    return None if normalised is None else normalised[0]
-
-
-def _pickled_frames(found: Found, files: dict[str, _Copies], batch: ReadResult) -> list[np.ndarray | None]:
-    """OpenGait keeps each modality in a file of its own. Where there are several, their names tell them apart."""
-    for keyword in "aligned-sil", "sil", "":
-        if named := [copy for name, copies in files.items() if keyword in name.lower() for copy in copies]:
-            break
+def _read_pickles(found: Found, files: _Files, chosen: bool, batch: ReadResult) -> _Frames | None:
+    names = silhouette_files(list(files), chosen)
+    if not names:
+        cause = "it lacks the camera's silhouettes; --files chooses another of its files"
+        batch.problems.append((found.folders[0].path, cause))
+        return None
     usable, problems = [], []
-    for path, content in named:
+    for path, content in _distinct((copy for name in names for copy in files[name]), batch):
         try:
-            usable.append((path, _as_masks(load_array(content))))
+            array = as_frames(load_array(content))
+            usable.append((path, array, _coding(lambda t, array=array: as_uint8(array[t]), len(array))))  # type: ignore[misc]
         except ValueError as error:
             problems.append((path, str(error)))
     if not usable:
         batch.problems += problems
-        return []
-    batch.problems += [(path, f"it holds silhouettes too, but {usable[0][0]} is used") for path, _ in usable[1:]]
-    masks = usable[0][1]
-    if masks.shape[1:] in _NORMALISED_SHAPES:
-        return list(pad_width(masks))
-    return [_silhouette(mask, True, batch) for mask in masks]
+        return None
+    path, array, coding = usable[0]
+    batch.problems += [(other, f"it holds masks too, but {path} is used; --files chooses") for other, *_ in usable[1:]]
+    if array.dtype == np.uint8 and array.shape[1:] in _NORMALISED_SHAPES and coding and coding.note is None:
+        frames: _Frames | None = _Frames(np.ascontiguousarray(pad_width(array)), np.zeros(len(array) - 1, bool))
+    else:
+        frames = _silhouettes(map(as_uint8, array), coding, False, batch)
+    if frames is None:
+        return None
+    for joints_path, content in _distinct(files.get(skeleton_file(path.rpartition("/")[2]), ()), batch)[:1]:
+        try:
+            return _Frames(frames.silhouettes, frames.gaps, as_skeletons(load_array(content), array.shape))
+        except ValueError as error:
+            batch.problems.append((joints_path, str(error)))
+    return frames
 
 
-def _as_masks(array: np.ndarray) -> np.ndarray:
-    """uint8 [T, height, width], if that loses nothing."""
-    if array.size == 0:
-        raise ValueError("it holds no frames")
-    if array.ndim == 4 and 1 in (array.shape[1], array.shape[3]):
-        array = array.squeeze(1 if array.shape[1] == 1 else 3)
-    if array.ndim != 3 or min(array.shape[1:]) < _MIN_PICKLED_SIDE_PX:
-        raise ValueError(f"it holds an array shaped {list(array.shape)}, not silhouettes [frames, height, width]")
-    if array.dtype == bool:
-        return array * np.uint8(255)
-    if array.dtype != np.uint8 and not ((array >= 0) & (array <= 255) & (array == np.rint(array))).all():
-        raise ValueError(f"it holds {array.dtype} values that are not whole numbers from 0 to 255")
-    return np.ascontiguousarray(array, np.uint8)
+def _coding(frame: Callable[[int], np.ndarray | None], count: int, lossy: bool = False) -> Coding | None:
+    """Judged on frames from all over the sequence. None if no frame shows anything."""
+    telling = (image for image in map(frame, _spread(count)) if image is not None and not is_uniform(image))
+    sample = list(islice(telling, SAMPLE_FRAMES))
+    return infer_coding(sample, lossy) if sample else None
+
+
+def _spread(count: int) -> Iterator[int]:
+    """Every number below `count`, beginning with a few that lie evenly apart and away from the ends."""
+    step = max(count // SAMPLE_FRAMES, 1)
+    return (number for offset in range(step) for number in range((offset + step // 2) % step, count, step))
+
+
+def _silhouettes(
+    images: Iterable[np.ndarray | None], coding: Coding | None, raw: bool, batch: ReadResult
+) -> _Frames | None:
+    """`images` are decoded one at a time, so that a long sequence of large masks is never all in memory."""
+    kept: dict[int, np.ndarray] = {}
+    scaled: Sequence[int] = ()
+    for number, image in enumerate(images):
+        if image is None:
+            batch.funnel["frames"][UNREADABLE] += 1
+        elif coding and not raw and image.shape[:2] in _NORMALISED_SHAPES:
+            kept[number] = pad_width(coding.decode(image))
+        elif coding and (normalised := normalise(coding.decode(image))):
+            kept[number], scaled = normalised[0], image.shape
+        else:
+            batch.funnel["frames"][BLANK] += 1
+    if not kept or coding is None:
+        return None
+    if coding.note:
+        batch.recoded[coding.note] += 1
+    if scaled and not raw:
+        batch.scaled[f"{scaled[0]}x{scaled[1]}"] += 1
+    return _Frames(np.array(list(kept.values())), np.diff(list(kept)) > 1)
 
 
 def _text(name: str | None) -> str | None:

@@ -4,13 +4,18 @@ import io
 import os
 import pickle
 import tarfile
+import tempfile
+import tracemalloc
 import zipfile
 
 import cv2
 import numpy as np
 import pytest
 
+from gaitlu.importing import reading
+from gaitlu.importing.importer import import_dataset
 from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.sequence import pack_flow, unpack_flow
 from gaitlu.pipeline.stages.flow import compute_flow
 from gaitlu.pipeline.stages.normalise import normalise
 from gaitlu.pipeline.view import ViewTagger
@@ -69,6 +74,17 @@ def imported(tmp_path):
     return run_import
 
 
+SUSTECH1K = {
+    f"0001/02-bg-cr/000-far/{name}.pkl": pickle.dumps(array)
+    for name, array in {
+        "02-000-far-LiDAR-PCDs_sils": WALK[:2, ::-1],
+        "03-000-far-Camera-Pose": np.zeros((4, 17, 3)),
+        "06-000-far-Camera-Sils_aligned": WALK,
+        "07-000-far-Camera-Sils_raw": WALK[:, :, ::-1],
+        "10-sync-000-far-LiDAR-PCDs_sils": WALK[:1, ::-1],
+        "14-sync-000-far-Camera-Sils_aligned": WALK[:1],
+    }.items()
+}
 DOWNLOADS = {
     "casia-a": (frames("silhouettes/fyc/45_2"), {("fyc", "2", "45"): NORMALISED}),
     "casia-b": (frames("001/nm-01/090"), {("001", "nm-01", "090"): NORMALISED}),
@@ -102,6 +118,16 @@ DOWNLOADS = {
         frames("2D_Silhouettes/0002/camid33_videoid2/seq0", first=98),  # 98 to 101: text order is not time order
         {("0002", "camid33_videoid2", "seq0"): NORMALISED},
     ),
+    "ccpg": (
+        frames("CCPG_G_SIL/100/U0_D0_BG/01_0")
+        | frames("CCPG_D_MASK_FACE_SHOE/100/U0_D0_BG/01_0")
+        | {
+            "pkl/101/U1_D1/10_1/10_1-aligned-sils.pkl": pickle.dumps(WALK),
+            "pkl/101/U1_D1/10_1/10_1-sils.pkl": pickle.dumps(np.array(MASKS)),
+        },
+        {("100", "U0_D0_BG", "01_0"): NORMALISED, ("101", "U1_D1", "10_1"): WALK},
+    ),
+    "sustech1k": (SUSTECH1K, {("0001", "02-bg-cr", "000-far"): WALK}),
     "gaitlu-1m": (
         {"silhouette_cut_pkl/000/000/000/000_000_000.pkl": pickle.dumps(NORMALISED[..., 10:54])},
         {(None, None, None): NORMALISED},
@@ -150,13 +176,102 @@ def test_two_trees_with_the_same_labels_are_refused(imported):
     assert "new/001/fn00 and old/001/fn00" in result.stderr
 
 
-def test_flow_and_view_tags_are_stored(imported, tmp_path):
-    imported("casia-c", frames("001/fn00"))
+@pytest.mark.parametrize("layout", ["sustech1k", "opengait"])
+def test_the_cameras_silhouettes_are_taken_unless_others_are_chosen(imported, tmp_path, layout):
+    key = "0001", "02-bg-cr", "000-far"
+    np.testing.assert_equal(imported(layout, SUSTECH1K)[1], {key: WALK})
+    import_dataset(layout, tmp_path / "download", tmp_path / "lidar", files="*lidar*sils*")
+    np.testing.assert_equal(by_labels(tmp_path / "lidar"), {key: WALK[:2, ::-1]})
+    for path in (tmp_path / "download").rglob("*Camera*"):
+        path.unlink()
+    result = invoke("import", layout, tmp_path / "download", "-o", tmp_path / "none")
+    assert (result.exit_code, "lacks the camera's silhouettes" in result.stderr) == (1, True)
+
+
+def grew_as_it_comes():
+    """train.tgz and test.tgz, which hold an archive for each subject and probe; and what unpacking them leaves."""
+    loose = {name.removeprefix("mask_pose/"): content for name, content in DOWNLOADS["grew"][0].items()}
+    inner = {}
+    for place, name in ("train", "00001"), ("test/gallery", "20001"), ("test/probe", "Ef"):
+        members = {path.removeprefix(f"{place}/"): content for path, content in loose.items() if path.startswith(place)}
+        inner[f"{place}/{name}.tgz"] = tarred(members)
+    outer = {
+        f"{part}.tgz": tarred({path: content for path, content in inner.items() if path.startswith(part)})
+        for part in ("train", "test")
+    }
+    distractors = frames("distractors/Gh", WALK) | {"distractor.tgz": b"never opened"}
+    return {
+        "packed": outer | distractors,
+        "half unpacked": inner | distractors,
+        "all left": outer | inner | loose | distractors,
+        "unpacking interrupted": outer | dict(list(loose.items())[:2]),
+        "probes in parts": loose | {"test/probe/part1.tgz": inner["test/probe/Ef.tgz"]},
+    }
+
+
+@pytest.mark.parametrize("state", grew_as_it_comes())
+def test_grew_in_any_state_of_unpacking_is_read_once(imported, monkeypatch, state):
+    distinct, copies = reading._distinct, []
+    monkeypatch.setattr(reading, "_distinct", lambda files, batch: copies.append(len(files)) or distinct(files, batch))
+    result, found = imported("grew", grew_as_it_comes()[state])
+    np.testing.assert_equal(found, DOWNLOADS["grew"][1])
+    assert set(copies) == {1}
+    assert "Ignored" not in result.stderr
+
+
+def test_pickles_of_another_size_are_scaled_and_say_so(imported):
+    result, _ = imported("opengait", {"a/b/c/c.pkl": pickle.dumps(WALK.repeat(2, 1).repeat(2, 2))})
+    assert "1 sequence were 128x128 px. They are scaled to 64x64" in result.stderr
+
+
+@pytest.mark.parametrize("flow", [None, True])
+def test_memory_is_in_proportion_to_a_long_pickle(tmp_path, monkeypatch, flow):
+    monkeypatch.setattr("gaitlu.pipeline.view.MAX_MODEL_BYTES", 2**22)  # reading reserves this much, untouched
+    content = pickle.dumps(np.tile(NORMALISED[:1], (1500, 1, 1)))
+    source = write(tmp_path / "download", {"a/b/c/c.pkl": content})
+    tracemalloc.start()
+    import_dataset("opengait", source, tmp_path / "out", flow=flow)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 7 * len(content)  # its flow alone, as numbers, is eight times its size
+
+
+def test_while_an_import_runs_it_has_no_temporary_file_and_keeps_a_second_one_out(imported, tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    read, seen = reading.SequenceReader.read, {}
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(reading.SequenceReader, "read", read)
+        seen["files"] = list(temporary.iterdir())  # what a kill would leave
+        seen["second"] = invoke("import", "casia-c", tmp_path / "download", "-o", tmp_path / "out")
+        return read(*arguments)
+
+    monkeypatch.setattr(reading.SequenceReader, "read", interrupted)
+    assert len(imported("casia-c", {"c.zip": zipped(frames("001/fn00"))})[1]) == 1
+    assert seen["files"] == []
+    assert (seen["second"].exit_code, "another gaitlu command" in seen["second"].stderr) == (1, True)
+
+
+def test_progress_shows_in_a_log(imported):
+    result, _ = imported("casia-c", frames("001/fn00"))
+    assert "Importing: 0 of 1 sequences" in result.stderr
+    assert "\r" not in result.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--flow"]])
+def test_flow_is_the_same_whether_it_is_stored_or_not(imported, tmp_path, options):
+    imported("casia-c", frames("001/fn00"), *options)
     dataset = Dataset(tmp_path / "out")
     tagger = ViewTagger.load()
     assert (dataset.manifest.flow_source, dataset.manifest.models) == ("mask", {"view": tagger.sha256})
     assert dataset.info(0).clip_views == tagger.tag(NORMALISED)
     np.testing.assert_allclose(dataset.flow(0), compute_flow(NORMALISED).clip(-15.875, 15.875), atol=1 / 16)
+    as_stored = unpack_flow(pack_flow(compute_flow(NORMALISED)))
+    np.testing.assert_array_equal(dataset[0].flow, as_stored)
+    np.testing.assert_array_equal(dataset.flow(0, np.array([2, 0])), as_stored[[2, 0]])
+    assert dataset.stores_flow(0) == bool(options)
+    assert invoke("verify", tmp_path / "out").exit_code == 0
 
 
 def test_bad_frames_are_named_and_no_flow_crosses_them(imported, tmp_path):
@@ -186,7 +301,7 @@ def test_bad_pickles_are_named_and_run_nothing(imported, tmp_path):
         "code": pickle.dumps(MakesAFolder()),
         "objects": pickle.dumps(np.array([MakesAFolder()])),
         "joints": pickle.dumps(np.zeros((4, 17, 3))),
-        "fractions": pickle.dumps(NORMALISED / 255),
+        "not-a-number": pickle.dumps(np.where(WALK, np.nan, 0)),
     }
     files = {f"a/{name}/0/0.pkl": content for name, content in (bad | {"good": pickle.dumps(WALK)}).items()}
     result, found = imported("opengait", files, status=3)

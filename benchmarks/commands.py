@@ -3,6 +3,7 @@
     python benchmarks/commands.py                   # everything; under four minutes on two cores
     python benchmarks/commands.py import eval       # some of: import, dataset, eval, arrays, million
     python benchmarks/commands.py --ou-mvlp 512 16  # only `eval` at OU-MVLP's size, with these channels and parts
+    python benchmarks/commands.py --casia-b PICKLES  # only the commands on OpenGait's pickles of CASIA-B
 
 A command's time is that of its whole process, start-up included. Memory is the peak of the process and its children,
 less the files that they map. `plain` is the same job done by commands_plain.py.
@@ -106,7 +107,7 @@ def write_ou_mvlp(file: Path, subjects: int, channels: int, parts: int) -> int:
 
 def time_import(folder: Path, scale: int) -> None:
     write_casia_b(source := folder / "download", scale * SEQUENCES)
-    for job, options, plain_job in ("import --no-flow", ["--no-flow"], "import"), ("import", [], "import-flow"):
+    for job, options, plain_job in ("import", [], "import"), ("import --flow", ["--flow"], "import-flow"):
         ours = timed(*GAITLU, "import", "casia-b", source, "-o", folder / plain_job, *options)
         plain = timed(*PLAIN, plain_job, source, folder / f"plain-{plain_job}")
         show(job, f"{scale * SEQUENCES * FRAMES:,} frames", ours, plain)
@@ -115,7 +116,7 @@ def time_import(folder: Path, scale: int) -> None:
 def time_dataset_commands(folder: Path, scale: int) -> None:
     if not (dataset := folder / "import-flow").exists():
         write_casia_b(folder / "download", scale * SEQUENCES)
-        timed(*GAITLU, "import", "casia-b", folder / "download", "-o", dataset)
+        timed(*GAITLU, "import", "casia-b", folder / "download", "-o", dataset, "--flow")
     for job, options in {
         "info": [],
         "export --format opengait": ["-o", folder / "pickles"],
@@ -167,6 +168,30 @@ def time_million(folder: Path, scale: int) -> None:
     show("Dataset() and one sequence", f"{sequences:,} sequences", timed(sys.executable, "-c", script, dataset))
 
 
+def time_casia_b(folder: Path, pickles: Path, flow_subjects: int) -> None:
+    """Stored flow is timed on the first few subjects, since its cost is the same for every frame."""
+    dataset, run = folder / "casia-b", folder / "run"
+    imported = timed(*GAITLU, "import", "opengait", pickles, "-o", dataset)
+    show("import", size := f"{Dataset(dataset).frames.sum():,} frames", imported)
+    (few := folder / "few").mkdir()
+    for subject in sorted(path for path in pickles.iterdir() if path.is_dir())[:flow_subjects]:
+        (few / subject.name).symlink_to(subject.resolve())
+    imported = timed(*GAITLU, "import", "opengait", few, "-o", folder / "flow", "--flow")
+    show("import --flow", f"{Dataset(folder / 'flow').frames.sum():,} frames", imported)
+    data = ["--data", dataset, "--protocol", "casia-b"]
+    for job, arguments in {
+        "info": ["info", dataset],
+        "verify": ["verify", dataset],
+        "report": ["report", dataset, "-o", folder / "report.html"],
+        "export": ["export", dataset, "-o", folder / "pickles"],
+        "eval mean-silhouette": ["eval", "mean-silhouette", *data],
+        "train gaitssb-small --steps 0": ["train", "gaitssb-small", *data, "-o", run, "--steps", 0],
+        "eval of gaitssb-small": ["eval", run, *data],
+        "compare": ["compare", run],
+    }.items():
+        show(job, size, timed(*GAITLU, *arguments))
+
+
 JOBS = {
     "import": time_import,
     "dataset": time_dataset_commands,
@@ -181,10 +206,16 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB")
     parser.add_argument("--scales", nargs="+", type=int, default=[1, 10])
     parser.add_argument("--ou-mvlp", nargs=2, type=int, metavar=("CHANNELS", "PARTS"))
+    parser.add_argument("--casia-b", type=Path, metavar="PICKLES")
+    parser.add_argument("--flow-subjects", type=int, default=4)
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"unknown job {unknown.pop()}")
     print(f"{'job':<34}{'size':>21}{'seconds':>9}{'CPU s':>8}{'MB':>7}{'plain':>9}{'CPU s':>8}{'ratio':>8}")
+    if arguments.casia_b:
+        with tempfile.TemporaryDirectory() as folder:
+            time_casia_b(Path(folder), arguments.casia_b, arguments.flow_subjects)
+        return
     if arguments.ou_mvlp:
         with tempfile.TemporaryDirectory() as folder:
             sequences = write_ou_mvlp(file := Path(folder, "embeddings.npz"), 5154, *arguments.ou_mvlp)

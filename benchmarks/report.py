@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gaitlu.pipeline.format.index import index_table, write_index
+from gaitlu.pipeline.format.index import index_table, with_column, write_index
 from gaitlu.pipeline.format.manifest import Manifest
 from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
 from gaitlu.pipeline.format.shard import ShardWriter
@@ -31,8 +31,8 @@ def write_dataset(store: Store, sequences: int) -> None:
         info = SequenceInfo(fps=30, height_px=200, quality=rng.random(), clip_views=tagger.tag(silhouettes))
         writer.add(GaitSequence(silhouettes, None, compute_flow(silhouettes), info).pack())
     index = index_table(writer.finish()).take(rng.integers(20, size=sequences))
-    ids = np.frombuffer(rng.bytes(8 * sequences).hex().encode(), "S16")
-    write_index(store, index.set_column(0, "id", pa.array(ids).cast(pa.string())))
+    ids = pa.array(np.frombuffer(rng.bytes(8 * sequences).hex().encode(), "S16")).cast(pa.string())
+    write_index(store, with_column(with_column(index, "id", ids), "walker", ids))
     Manifest(kind="built", flow_source="mask").write(store)
 
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "train": "train",
     "embed": "embed",
     "eval": "eval",
+    "compare": "compare",
 }
 
 

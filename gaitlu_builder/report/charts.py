@@ -25,6 +25,7 @@ class Histogram:
     bars: list[Bar]
     note: str
     edge_labels: bool = False  # each label is its bar's lower edge, and not its name
+    unit: str = "sequences"  # what the bars count
 
 
 def binned(values: np.ndarray, width: float, bins: int, start: float = 0.0, open_ended: bool = True) -> list[Bar]:

@@ -13,6 +13,7 @@ from gaitlu.pipeline.view import CLIP_FRAMES, DEGREES_PER_CLASS, DUMB_VARIANCE, 
 from gaitlu.report.charts import Bar, Histogram, binned, round_step
 from gaitlu.report.page import compact, percent, render, settings_by_section
 from gaitlu.report.samples import sample_grids
+from gaitlu.training.data.walkers import view_variances
 
 TWO_CLIPS = 2 * CLIP_FRAMES
 BINS = 10
@@ -27,15 +28,31 @@ class LabelSummary:
     commonest: list[tuple[str, int]]
 
 
+@dataclass(frozen=True)
+class WalkerMeasures:
+    """An entry for each walker, measured over all its sequences as pre-training measures it."""
+
+    frames: np.ndarray
+    view_variances: np.ndarray  # of the tagged walkers only
+
+
+def measure_walkers(dataset: Dataset) -> WalkerMeasures:
+    numbers = dataset.index["walker"].combine_chunks().dictionary_encode().indices.to_numpy()
+    clips = pc.list_value_length(dataset.index["clip_views"]).to_numpy()
+    variances = view_variances(numbers, clips, dataset.column("view_mean"), dataset.column("view_variance"))
+    frames = np.bincount(numbers, dataset.frames).astype(np.int64)
+    return WalkerMeasures(frames, variances[~np.isnan(variances)])
+
+
 def dataset_page(dataset: Dataset, name: str, samples: int, seed: int) -> str:
-    manifest = dataset.manifest
+    manifest, walkers = dataset.manifest, measure_walkers(dataset)
     return render(
         "dataset.html",
         name=name,
         manifest=manifest,
-        figures=_figures(dataset),
+        figures=_figures(dataset, walkers),
         grids=sample_grids(dataset, samples, seed),
-        histograms=histograms(dataset),
+        histograms=histograms(dataset, walkers),
         tagged=bool(len(_known(dataset, "view_mean"))),
         sequences=len(dataset),
         funnel=stages(manifest.funnel),
@@ -48,40 +65,57 @@ def _known(dataset: Dataset, column: str) -> np.ndarray:
     return np.asarray(dataset.index[column].drop_null().to_numpy())
 
 
-def _figures(dataset: Dataset) -> list[tuple[str, str]]:
-    figures = [(f"{len(dataset):,}", "sequences"), (f"{int(dataset.frames.sum()):,}", "frames")]
+def _figures(dataset: Dataset, walkers: WalkerMeasures) -> list[tuple[str, str]]:
+    figures = [
+        (f"{len(dataset):,}", "sequences"),
+        (f"{len(walkers.frames):,}", "walkers"),
+        (f"{int(dataset.frames.sum()):,}", "frames"),
+    ]
     if not len(dataset):
         return figures
     if (seconds := float((dataset.frames / dataset.column("fps")).sum())) > 0:  # NaN if any rate is unknown
         size, unit = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 60 else (1, "s")
         figures.append((f"{seconds / size:,.1f} {unit}", "of walking"))
-    figures.append((percent(float(np.mean(dataset.frames >= TWO_CLIPS))), "long enough for two disjoint clips"))
-    if len(variances := _known(dataset, "view_variance")):
-        figures.append((percent(float(np.mean(variances > DUMB_VARIANCE))), "change their view"))
+    figures.append(
+        (percent(float(np.mean(walkers.frames >= TWO_CLIPS))), "of walkers are long enough for two disjoint clips")
+    )
+    if len(variances := walkers.view_variances):
+        figures.append((percent(float(np.mean(variances > DUMB_VARIANCE))), "of walkers change their view"))
     return [*figures, (f"{compact(sum(dataset.store.sizes(SHARD_FOLDER).values()), ' ')}B", "of shards")]
 
 
-def histograms(dataset: Dataset) -> list[Histogram]:
+def histograms(dataset: Dataset, walkers: WalkerMeasures) -> list[Histogram]:
     """One for each measure that the dataset has."""
-    charts = {
-        "frames": _lengths,
-        "view_mean": _views,
-        "view_variance": _view_variances,
-        "height_px": _heights,
-        "quality": _qualities,
-    }
-    return [chart(values) for column, chart in charts.items() if len(values := _known(dataset, column))]
+    charts = [
+        (_lengths, walkers.frames),
+        (_pieces, dataset.frames if len(walkers.frames) < len(dataset) else np.empty(0)),
+        (_views, _known(dataset, "view_mean")),
+        (_view_variances, walkers.view_variances),
+        (_heights, _known(dataset, "height_px")),
+        (_qualities, _known(dataset, "quality")),
+    ]
+    return [chart(values) for chart, values in charts if len(values)]
+
+
+def _pieces(frames: np.ndarray) -> Histogram:
+    note = f"{_spread(frames)} A walker has several sequences where its track has gaps."
+    return Histogram("Unbroken length", "frames of a sequence", _length_bars(frames), note, edge_labels=True)
+
+
+def _spread(frames: np.ndarray) -> str:
+    return f"Median {np.median(frames):,.0f}, mean {frames.mean():,.0f}, from {frames.min():,} to {frames.max():,}."
+
+
+def _length_bars(frames: np.ndarray) -> list[Bar]:
+    # An edge falls on two clips' length, so that the short sequences have bars of their own.
+    width = CLIP_FRAMES if np.percentile(frames, 90) < BINS * CLIP_FRAMES else TWO_CLIPS
+    return binned(frames, width, BINS)
 
 
 def _lengths(frames: np.ndarray) -> Histogram:
-    # An edge falls on two clips' length, so that the short sequences have bars of their own.
-    width = CLIP_FRAMES if np.percentile(frames, 90) < BINS * CLIP_FRAMES else TWO_CLIPS
-    bars = [replace(bar, muted=number * width < TWO_CLIPS) for number, bar in enumerate(binned(frames, width, BINS))]
-    note = (
-        f"Median {np.median(frames):,.0f}, mean {frames.mean():,.0f}, from {frames.min():,} to {frames.max():,}. "
-        f"Grey: under {TWO_CLIPS} frames, too short for GaitSSB's two disjoint clips."
-    )
-    return Histogram("Length", "frames", bars, note, edge_labels=True)
+    bars = [replace(bar, muted=int(bar.label.rstrip("+")) < TWO_CLIPS) for bar in _length_bars(frames)]
+    note = f"{_spread(frames)} Grey: under {TWO_CLIPS} frames, too short for GaitSSB's two disjoint clips."
+    return Histogram("Length", "frames of a walker", bars, note, edge_labels=True, unit="walkers")
 
 
 def _views(means: np.ndarray) -> Histogram:
@@ -99,7 +133,7 @@ def _view_variances(variances: np.ndarray) -> Histogram:
         f"Grey: the {percent(float(np.mean(variances <= DUMB_VARIANCE)))} whose view hardly changes. "
         "The paper calls them dumb, and GaitSSB samples them less."
     )
-    return Histogram("View variance", "over a sequence's clips, in 15° classes", bars, note)
+    return Histogram("View variance", "over a walker's clips, in 15° classes", bars, note, unit="walkers")
 
 
 def _heights(heights: np.ndarray) -> Histogram:

@@ -11,7 +11,9 @@ from pydantic import BaseModel
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.report.charts import Curve, curve
 from gaitlu.report.page import render, settings_by_section
-from gaitlu.training.evaluation.result import RESULT_VERSION
+from gaitlu.report.results import RESULTS_FOLDER, SavedResult, read_results
+from gaitlu.training.evaluation.labels import summarise
+from gaitlu.training.provenance import read_provenance
 from gaitlu.training.trainer.logs import LOG_NAME, RECIPE_NAME
 
 _TITLES = {"rate": "learning rate", "steps_per_s": "steps per second"}
@@ -23,39 +25,29 @@ class _Recipe(BaseModel):
     about: str = ""
 
 
-class _Evaluation(BaseModel):
-    """What the page shows of `Result.as_json`."""
-
-    format_version: int
-    protocol: str
-    title: str
-    distance: str
-    scores: dict[str, float]
-    same_view: dict[str, float]
-    official: bool
-    status: str
-    counts: dict[str, dict[str, int | None]]
-    notes: list[str]
-    views: list[str]
-    view_pairs: dict[str, list[list[float | None]]]
-
-
 def is_run(folder: Path) -> bool:
     return (folder / RECIPE_NAME).is_file()
 
 
-def run_page(run: Path) -> str:
+def read_recipe(run: Path) -> dict[str, Any]:
     try:
-        settings = json.loads((run / RECIPE_NAME).read_bytes())
-        recipe = _Recipe.model_validate(settings)
+        settings: dict[str, Any] = json.loads((run / RECIPE_NAME).read_bytes())
+        _Recipe.model_validate(settings)
     except ValueError as error:
         raise GaitluError(f"{run / RECIPE_NAME} is damaged: {error}") from None
-    series = _read_log(run / LOG_NAME)
-    evaluations = {path.stem: _read_evaluation(path) for path in sorted((run / "eval").glob("*.json"))}
+    return settings
+
+
+def run_page(run: Path) -> str:
+    settings = read_recipe(run)
+    series, damaged_lines = _read_log(run / LOG_NAME)
+    evaluations = read_results(run / RESULTS_FOLDER)
     return render(
         "run.html",
         name=run.name,
-        recipe=recipe,
+        recipe=_Recipe.model_validate(settings),
+        provenance=read_provenance(run),
+        damaged_lines=summarise(map(str, damaged_lines)) if damaged_lines else None,
         figures=_figures(settings, series, evaluations),
         evaluations=evaluations,
         curves=_curves(series),
@@ -63,8 +55,9 @@ def run_page(run: Path) -> str:
     )
 
 
-def _read_log(path: Path) -> dict[str, np.ndarray]:
-    """Each quantity's finite values, as [N, (step, value)]."""
+def _read_log(path: Path) -> tuple[dict[str, np.ndarray], list[int]]:
+    """Each quantity's finite values, as [N, (step, value)], and the numbers of the lines that cannot be read."""
+    damaged = []
     points: dict[str, list[tuple[float, float]]] = defaultdict(list)
     # The text after the last line break is skipped: training may be half-way through writing it.
     for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
@@ -74,23 +67,13 @@ def _read_log(path: Path) -> dict[str, np.ndarray]:
             for name, value in values.items():
                 points[name].append((step, float(value)))
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise GaitluError(f"Line {number} of {path} is damaged") from None
+            damaged.append(number)
     finite = {name: np.array(pairs)[np.isfinite(pairs).all(axis=1)] for name, pairs in points.items()}
-    return {name: pairs for name, pairs in finite.items() if len(pairs)}
-
-
-def _read_evaluation(path: Path) -> _Evaluation:
-    try:
-        evaluation = _Evaluation.model_validate_json(path.read_bytes())
-    except ValueError:
-        raise GaitluError(f"{path} is not a result of `gaitlu eval`. Move it out of that folder.") from None
-    if evaluation.format_version > RESULT_VERSION:
-        raise GaitluError(f"{path} has format version {evaluation.format_version}. Upgrade gaitlu.")
-    return evaluation
+    return {name: pairs for name, pairs in finite.items() if len(pairs)}, damaged
 
 
 def _figures(
-    settings: dict[str, Any], series: dict[str, np.ndarray], evaluations: dict[str, _Evaluation]
+    settings: dict[str, Any], series: dict[str, np.ndarray], evaluations: dict[str, SavedResult]
 ) -> list[tuple[str, str]]:
     done = max((int(pairs[-1, 0]) for pairs in series.values()), default=0)
     planned = settings.get("loop", {}).get("steps", done)
@@ -100,7 +83,7 @@ def _figures(
     if "steps_per_s" in series:
         figures.append((f"{np.median(series['steps_per_s'][:, 1]):,.1f}", "steps per second"))
     for name, evaluation in evaluations.items():
-        mark = "" if evaluation.official else ", unofficial"
+        mark = ", with a warning" if evaluation.warnings else "" if evaluation.official else ", unofficial"
         figures += [(f"{value:.1f}%", f"{score} on {name}{mark}") for score, value in evaluation.scores.items()][:1]
     return figures
 

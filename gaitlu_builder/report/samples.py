@@ -1,10 +1,12 @@
 """Moving samples of a dataset. Each is a tall strip of frames that the page's style sheet steps through."""
 
 import base64
+from collections import Counter
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaitlu.pipeline.format.dataset import Dataset
@@ -32,6 +34,7 @@ class Sample:
     frames: int
     shown_frames: int
     seconds: float
+    walker_sequences: int
     strips: dict[str, str]  # data URLs, by what they show
 
 
@@ -45,7 +48,7 @@ class SampleGrid:
 def sample_grids(dataset: Dataset, count: int, seed: int) -> list[SampleGrid]:
     if not count or not len(dataset):
         return []
-    rng = np.random.default_rng(seed)
+    rng, walkers = np.random.default_rng(seed), dataset.index["walker"]
     scope = ""
     if dataset.store.path is None and len(shards := dataset.index["shard"].unique()) > REMOTE_SHARDS:
         dataset = dataset.filter(pc.field("shard").isin(shards.take(rng.choice(len(shards), REMOTE_SHARDS, False))))
@@ -59,10 +62,13 @@ def sample_grids(dataset: Dataset, count: int, seed: int) -> list[SampleGrid]:
         note = f"There are no quality scores, so these are the ones, of {len(pool):,}, whose outlines jump the most."
     else:
         worst = dataset.take(np.argsort(quality, kind="stable")[:count])
-        title, note = "Lowest in quality", "If these are good enough, so is the rest."
+        title = "Lowest in quality"
+        note = (
+            "Quality is an estimate, and a sequence that scores higher can still be faulty: see the random samples too."
+        )
     return [
-        SampleGrid("Random samples", f"What a model will mostly see.{scope}", _samples(pool, count)),
-        SampleGrid(title, note + scope, _samples(worst, count)),
+        SampleGrid("Random samples", f"What a model will mostly see.{scope}", _samples(pool, count, walkers)),
+        SampleGrid(title, note + scope, _samples(worst, count, walkers)),
     ]
 
 
@@ -78,7 +84,9 @@ def _steadiness(dataset: Dataset, row: int) -> float:
     return int(np.count_nonzero(masks[1:] & masks[:-1])) / int(np.count_nonzero(masks[1:] | masks[:-1]) or 1)
 
 
-def _samples(dataset: Dataset, count: int) -> list[Sample]:
+def _samples(dataset: Dataset, count: int, walkers: pa.ChunkedArray) -> list[Sample]:
+    """`walkers` is that column of the whole dataset."""
+    sizes = Counter(walkers.filter(pc.is_in(walkers, dataset.index["walker"][:count])).to_pylist())
     samples = []
     for row in range(min(count, len(dataset))):
         info, shown = dataset.info(row), _shown(dataset, row)
@@ -88,7 +96,8 @@ def _samples(dataset: Dataset, count: int) -> list[Sample]:
             strips["skeleton"] = _data_url(draw_skeletons(silhouettes, skeletons[shown]), "webp")
         if dataset.manifest.flow_source and dataset.frames[row] > 1:
             strips["GOFI"] = _data_url(draw_gofi(silhouettes, dataset.flow(row, shown)), "webp")
-        samples.append(Sample(info, int(dataset.frames[row]), len(shown), len(shown) / (info.fps or USUAL_FPS), strips))
+        seconds = len(shown) / (info.fps or USUAL_FPS)
+        samples.append(Sample(info, int(dataset.frames[row]), len(shown), seconds, sizes[info.walker], strips))
     return samples
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gaitlu.pipeline.format.manifest import Seal
 from gaitlu.report.charts import MAX_POINTS, curve
-from gaitlu.report.dataset import histograms
+from gaitlu.report.dataset import histograms, measure_walkers
 from gaitlu.report.page import percent
 from gaitlu.training.evaluation.result import Count, Result
 from support import invoke, make_sequence, stick_walker, write_dataset
@@ -86,11 +86,24 @@ def test_a_datasets_page_has_its_figures_funnel_settings_and_hashes(built):
 
 
 def test_histograms_count_as_one_would_by_hand(built):
-    bars = {chart.title: {bar.label: bar.count for bar in chart.bars if bar.count} for chart in histograms(built)}
+    bars = {
+        chart.title: {bar.label: bar.count for bar in chart.bars if bar.count}
+        for chart in histograms(built, measure_walkers(built))
+    }
     assert bars["Length"] == {"0": 1, "16": 1, "32": 1, "48": 1}
     assert bars["View"] == {"0°": 1, "45°": 2, "90°": 1}
     assert bars["View variance"] == {"≤1": 3, ">6": 1}
     assert bars["Quality"] == {"0.3": 1, "0.8": 1, "0.9": 2}
+
+
+def test_length_and_view_change_are_measured_over_a_walker(tmp_path):
+    """Neither half of the first walker is long enough, or turns."""
+    rows = [("a", [0]), ("a", [6]), ("b", [3])]
+    sequences = [make_sequence(stick_walker(20), False, walker=walker, clip_views=views) for walker, views in rows]
+    page = report(write_dataset(tmp_path / "data", sequences).store.path)
+    for expected in "walkers 2", "two disjoint clips 50%", "change their view 50%", "Unbroken length":
+        assert expected in page.text
+    assert page.text.partition("Least steady")[0].count("one of its walker's 2 sequences") == 2
 
 
 def test_the_worst_sample_shows_the_worst_sequences_own_frames(built):
@@ -191,7 +204,7 @@ def test_a_run_that_has_not_begun_has_a_page_and_a_damaged_log_is_named(run):
     (run / "log.jsonl").unlink()
     assert "No step has been logged" in report(run).text
     (run / "log.jsonl").write_text('{"step": 1}\n[]\n')
-    assert "Line 2" in invoke("report", run, "-o", run / "page.html").stderr
+    assert "Damaged lines of the log are left out: 2." in report(run).text
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

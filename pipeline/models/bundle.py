@@ -11,25 +11,23 @@ import numpy as np
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.models.detector_export import exported_detector
 from gaitlu.pipeline.models.network import CpuNetwork, Graph
-from gaitlu.pipeline.models.segmenter_files import read_segmenter
-from gaitlu.pipeline.models.weights import digest, find_detector, find_segmenter
+from gaitlu.pipeline.models.segmenters import LoadedSegmenter, PreparedSegmenter, prepare_segmenter
+from gaitlu.pipeline.models.weights import digest, find_detector
 from gaitlu.pipeline.stages.detect import Detector, DetectorSpec
-from gaitlu.pipeline.stages.segment import Segmenter, SegmenterSpec
-from gaitlu.pipeline.video.decode import has_nvdec
 from gaitlu.pipeline.video.picture import PAD_GREY, Picture
 from gaitlu.pipeline.view import ViewTagger
 
 
 @dataclass(frozen=True)
 class ModelBundle:
-    """The models as bytes, which reach every node with no shared disk."""
+    """The models as plain data, which reaches every node with no shared disk."""
 
     settings: BuildSettings = field(repr=False)
     view: bytes = field(repr=False)
     hashes: dict[str, str]
     # For OpenVINO, the exported detector; for torch, its checkpoint. The static-camera preset uses neither model.
     detector: tuple[DetectorSpec, Graph] | bytes | None = field(default=None, repr=False)
-    segmenter: tuple[SegmenterSpec, Graph] | None = field(default=None, repr=False)
+    segmenter: PreparedSegmenter | None = field(default=None, repr=False)
 
 
 def prepare_models(settings: BuildSettings, models_dir: Path | None = None, device: str = "cpu") -> ModelBundle:
@@ -38,12 +36,11 @@ def prepare_models(settings: BuildSettings, models_dir: Path | None = None, devi
     if settings.preset == "static-camera":
         return ModelBundle(settings, tagger.content, hashes)
     checkpoint = find_detector(settings.detect.model, models_dir)
-    segmenter_path = find_segmenter(settings.segment.model, models_dir)
-    hashes |= {"detector": digest(checkpoint), "segmenter": digest(segmenter_path)}
-    segmenter = read_segmenter(segmenter_path, settings.segment)
+    segmenter, segmenter_hashes = prepare_segmenter(settings.segment, models_dir, for_torch=device == "cuda")
+    hashes |= {"detector": digest(checkpoint)} | segmenter_hashes
     if device == "cuda":
         return ModelBundle(settings, tagger.content, hashes, checkpoint.read_bytes(), segmenter)
-    detector = exported_detector(checkpoint, hashes["detector"], settings.detect.size_px)
+    detector = exported_detector(checkpoint, hashes["detector"], settings.detect.size_px, allow_int8=True)
     return ModelBundle(settings, tagger.content, hashes, detector, segmenter)
 
 
@@ -54,27 +51,24 @@ class Models:
     torch puts its tensors, so "cpu" runs the GPU's code without a GPU.
     """
 
-    def __init__(self, bundle: ModelBundle, device: str = "cpu", threads: int = 1) -> None:
+    def __init__(self, bundle: ModelBundle, device: str = "cpu", threads: int = 1, nvdec: bool = False) -> None:
         cv2.setNumThreads(0)  # `pool` already keeps every core busy, so OpenCV's own threads would only compete
         self._settings = bundle.settings
         self.threads = threads
         self.pool = ThreadPoolExecutor(threads, thread_name_prefix="gaitlu")
         self.tagger = ViewTagger(bundle.view)
         self.detector: Detector | None = None
-        self.segmenter: Segmenter | None = None
-        self.nvdec = False
+        self.segmenter: LoadedSegmenter | None = bundle.segmenter.load(device) if bundle.segmenter else None
+        self.nvdec = nvdec and device == "cuda"
         self.frames_per_batch = self.people_per_batch = 1
-        if isinstance(bundle.detector, bytes) and bundle.segmenter:
-            from gaitlu.pipeline.models.torch_network import load_detector, load_segmenter
+        if isinstance(bundle.detector, bytes):
+            from gaitlu.pipeline.models.torch_network import load_detector
 
             self.detector = load_detector(bundle.detector, device)
-            self.segmenter = load_segmenter(*bundle.segmenter, device)
-            self.nvdec = device == "cuda" and has_nvdec()
-            self.frames_per_batch, self.people_per_batch = 8, 64
-        elif isinstance(bundle.detector, tuple) and bundle.segmenter:
+            self.frames_per_batch, self.people_per_batch = 16, 64
+        elif bundle.detector:
             spec, graph = bundle.detector
             self.detector = Detector(spec, CpuNetwork(graph, spec.select))
-            self.segmenter = Segmenter(bundle.segmenter[0], CpuNetwork(bundle.segmenter[1]))
 
     def warm_up(self) -> None:
         """Run each model once on a blank picture, so that one that cannot run raises now and not in every video.

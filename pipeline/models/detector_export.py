@@ -1,21 +1,16 @@
-"""Loading an Ultralytics checkpoint, and exporting it once for the CPU runtime.
+"""Loading an Ultralytics checkpoint, and exporting it once for the CPU runtime."""
 
-The export runs in a process of its own, so that torch stays out of the build's processes.
-"""
-
-import json
 import os
-import subprocess
-import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import cv2
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.format.store import atomic_file
+from gaitlu.pipeline.models.export_cache import Export, cached_export, run_export
+from gaitlu.pipeline.models.int8 import calibration_pictures, int8_is_faster, quantised_if_faithful
 from gaitlu.pipeline.models.network import Graph, openvino_core
 from gaitlu.pipeline.models.weights import cache_folder
 from gaitlu.pipeline.stages.detect import DetectorSpec
@@ -23,18 +18,11 @@ from gaitlu.pipeline.stages.detect import DetectorSpec
 _EXPORT_VERSION = 1
 
 
-def exported_detector(checkpoint: Path, sha256: str, size_px: int) -> tuple[DetectorSpec, Graph]:
-    cached = cache_folder() / "exports" / f"{sha256[:32]}-{size_px}-v{_EXPORT_VERSION}.npz"
-    if not cached.exists():
-        print(f"Exporting {checkpoint.name} for the CPU, once.", file=sys.stderr)
-        command = [sys.executable, "-P", "-m", __name__, str(checkpoint), str(size_px), str(cached)]
-        export = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if export.returncode:
-            cause = export.stderr.strip().rpartition("\n")[2]
-            raise GaitluError(f"Cannot use {checkpoint} as a detector: {cause}")
-    with np.load(cached) as arrays:
-        spec = DetectorSpec(**json.loads(str(arrays["spec"])))
-        return spec, Graph(arrays["xml"].tobytes(), arrays["weights"].tobytes())
+def exported_detector(checkpoint: Path, sha256: str, size_px: int, allow_int8: bool) -> tuple[DetectorSpec, Graph]:
+    int8 = allow_int8 and int8_is_faster()
+    key = f"{sha256[:32]}-{size_px}{'-int8' * int8}-v{_EXPORT_VERSION}"
+    spec, graph = cached_export(key, __name__, checkpoint, "detector", size_px, int(int8))
+    return DetectorSpec(**spec), graph
 
 
 def load_checkpoint(content: bytes, folder: Path) -> tuple[DetectorSpec, Any]:
@@ -61,7 +49,7 @@ def load_checkpoint(content: bytes, folder: Path) -> tuple[DetectorSpec, Any]:
     return DetectorSpec(layout, people[0] if people else 0, max(32, int(network.stride.max()))), model
 
 
-def _export(checkpoint: Path, size_px: int, target: Path) -> None:
+def _export(checkpoint: Path, size_px: int, int8: int) -> Export:
     import openvino
 
     with tempfile.TemporaryDirectory() as folder:
@@ -70,13 +58,16 @@ def _export(checkpoint: Path, size_px: int, target: Path) -> None:
         network = openvino_core().read_model(onnx)
         boxes_only = openvino.Model([network.output(0)], network.get_parameters())
         graph = Graph.of(boxes_only, channels_first=True, mean=[0, 0, 0], std=[1, 1, 1])
-    with atomic_file(target) as file:
-        xml, weights = np.frombuffer(graph.xml, np.uint8), np.frombuffer(graph.weights, np.uint8)
-        np.savez(file, spec=json.dumps(asdict(spec)), xml=xml, weights=weights)
+    return asdict(spec), _in_int8(graph, spec, size_px) if int8 and spec.layout == "anchors" else graph
+
+
+def _in_int8(graph: Graph, spec: DetectorSpec, size_px: int) -> Graph:
+    from ultralytics.utils import ASSETS  # its two sample photographs, both of people
+
+    photographs: Any = [cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in sorted(ASSETS.glob("*.jpg"))]
+    model, pictures = openvino_core().read_model(graph.xml, graph.weights), calibration_pictures(photographs, size_px)
+    return Graph.saved(quantised_if_faithful(model, pictures, lambda output: spec.select(output)[0, 4]))
 
 
 if __name__ == "__main__":
-    try:
-        _export(Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))
-    except Exception as error:  # a damaged checkpoint can raise anything
-        sys.exit(" ".join(str(error).split())[:300] or type(error).__name__)
+    run_export(_export)

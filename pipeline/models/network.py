@@ -52,9 +52,16 @@ class Graph:
         if any(mean):
             steps.input().preprocess().mean([255 * value for value in mean])
         steps.input().preprocess().scale([255 * value for value in std])
+        return cls.saved(steps.build())
+
+    @classmethod
+    def saved(cls, model: Any) -> Self:
+        """From a model that already has this input."""
+        import openvino
+
         with tempfile.TemporaryDirectory() as folder:
             xml = Path(folder) / "model.xml"
-            openvino.save_model(steps.build(), xml, compress_to_fp16=False)
+            openvino.save_model(model, xml, compress_to_fp16=False)
             return cls(xml.read_bytes(), xml.with_suffix(".bin").read_bytes())
 
     def model(self, canvas: tuple[int, int]) -> Any:

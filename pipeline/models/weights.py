@@ -1,7 +1,9 @@
 """Finding model files: a path, the `--models` folder, or a download from their makers."""
 
 import hashlib
+import importlib.util
 import io
+import os
 import re
 import zipfile
 from dataclasses import dataclass
@@ -40,6 +42,9 @@ SEGMENTERS = {
     ),
     "pp-humanseg": Published(f"{_PADDLESEG}/human_pp_humansegv2_mobile_192x192_inference_model_with_softmax.zip"),
 }
+SAM_REPOSITORIES = {"sam2.1-tiny": "facebook/sam2.1-hiera-tiny"}  # on Hugging Face
+SAM_WEIGHTS = "model.safetensors"
+SAM_FILES = ("config.json", SAM_WEIGHTS)
 
 
 def cache_folder() -> Path:
@@ -55,12 +60,47 @@ def find_detector(name: str, models_dir: Path | None) -> Path:
 
 
 def find_segmenter(name: str, models_dir: Path | None) -> Path:
+    if name.lower() in SAM_REPOSITORIES:
+        return _find_sam(name.lower(), models_dir)
     if name.lower() not in SEGMENTERS and (found := _own_file(name, models_dir)):
         return found
     for known, published in SEGMENTERS.items():
         if name.lower() in (known, published.file_name, Path(published.file_name).stem):
             return obtain(published, models_dir)
-    raise SettingsError(f"The segmenter {name} is neither a file, nor a folder, nor one of {', '.join(SEGMENTERS)}")
+    names = ", ".join(SEGMENTERS | SAM_REPOSITORIES)
+    raise SettingsError(f"The segmenter {name} is neither a file, nor a folder, nor one of {names}")
+
+
+def require_sam_extra() -> None:
+    if importlib.util.find_spec("transformers") is None:
+        raise GaitluError("SAM needs gaitlu's `sam` extra. In gaitlu's source folder, run: pip install '.[sam]'")
+
+
+def _find_sam(name: str, models_dir: Path | None) -> Path:
+    """A folder of `models_dir`, or of Hugging Face's cache. With `models_dir`, nothing is downloaded."""
+    require_sam_extra()
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = SAM_REPOSITORIES[name]
+    folder_name = PurePosixPath(repository).name
+    folders = [models_dir / folder_name, models_dir / name] if models_dir else []
+    if isinstance(cached := try_to_load_from_cache(repository, SAM_WEIGHTS), str):
+        folders.append(Path(cached).parent)
+    for folder in folders:
+        if all((folder / file).is_file() for file in SAM_FILES):
+            return folder
+    advice = f"Download {' and '.join(SAM_FILES)} from https://huggingface.co/{repository}, and put them in"
+    if models_dir is not None:
+        raise GaitluError(f"{name} is not in the models folder. {advice} {models_dir / folder_name}")
+    try:
+        paths = [hf_hub_download(repository, file) for file in SAM_FILES]
+    except Exception as error:  # its HTTP client's errors have no common base
+        raise GaitluError(
+            f"Cannot download {name} ({type(error).__name__}: {str(error)[:120]}).\n"
+            f"{advice} {folder_name}, inside a folder given with --models."
+        ) from None
+    return Path(paths[-1]).parent
 
 
 def obtain(published: Published, models_dir: Path | None) -> Path:

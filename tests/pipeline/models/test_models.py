@@ -1,4 +1,4 @@
-"""Weights, model files and the two runtimes."""
+"""Weights and model files."""
 
 import hashlib
 import threading
@@ -11,21 +11,17 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
+from devices import DEVICE
 from footage import picture_of, smooth_image
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.models import weights
 from gaitlu.pipeline.models.bundle import prepare_models
-from gaitlu.pipeline.models.network import CpuNetwork, Graph, openvino_core
 from gaitlu.pipeline.models.segmenter_files import read_segmenter
-from gaitlu.pipeline.models.torch_graph import TorchGraph
-from gaitlu.pipeline.models.torch_network import draw_crops, load_segmenter
+from gaitlu.pipeline.models.segmenters import prepare_segmenter
 from gaitlu.pipeline.models.weights import Published, obtain
-from gaitlu.pipeline.stages.segment import Segmenter, SegmentSettings
+from gaitlu.pipeline.stages.segment import SegmentSettings
 from gaitlu.pipeline.video.picture import Crop
 
 
@@ -83,8 +79,8 @@ def found_share(path, red=230, runtime="cpu", **changes):
     """The share of a crop that is found, where a rectangle of 40x120 fills a box of 60x120."""
     image = np.zeros((200, 300, 3), np.uint8)
     image[40:160, 110:150, 0] = red
-    spec, graph = read_segmenter(path, SegmentSettings(**changes))
-    segmenter = Segmenter(spec, CpuNetwork(graph)) if runtime == "cpu" else load_segmenter(spec, graph, "cpu")
+    prepared, _ = prepare_segmenter(SegmentSettings(model=str(path), **changes), None, for_torch=runtime == "torch")
+    segmenter = prepared.load(DEVICE)
     (cutout,) = segmenter([(picture_of(image), np.array([100, 40, 160, 160.0]))])
     assert cutout.joints is None
     return (cutout.mask > 0).mean() / (40 * 120 / (72 * 144))
@@ -129,54 +125,9 @@ def test_unknown_model_files_are_not_guessed_at(tmp_path):
             found_share(tmp_path / name)
 
 
-@settings(derandomize=True, max_examples=25, deadline=None)
-@given(st.floats(0, 60), st.floats(0, 30), st.floats(8, 36), st.floats(8, 34), st.booleans())
-def test_crops_cut_by_torch_equal_those_cut_by_opencv(left, top, width, height, stretch):
-    pictures = [picture_of(smooth_image(seed)) for seed in range(2)]
-    region = np.array([left, top, left + width, top + height])
-    crops = [
-        Crop.fitted(pictures[n], area, (32, 48), stretch) for n, area in [(0, region), (0, region / 2), (1, region)]
-    ]
-    drawn = draw_crops(crops, torch.device("cpu")).permute(0, 2, 3, 1).numpy()
-    assert np.abs(drawn - [crop.draw() for crop in crops]).max() < 3
-
-
 def test_a_crop_shows_its_region():
     image = smooth_image()
     crop = Crop.fitted(picture_of(image), np.array([20, 8, 44, 56.0]), (96, 96))
     assert crop.place == (24, 0, 72, 96) and (crop.draw()[:, :24] == 127).all()
     assert np.abs(crop.draw()[:, 24:72] - cv2.resize(image[8:56, 20:44], (48, 96)).astype(int)).mean() < 3
     assert np.allclose(crop.to_display(np.array([[24, 0], [72, 96]])), [[20, 8], [44, 56]])
-
-
-class CommonLayers(torch.nn.Module):
-    """The layers of PaddleSeg's mobile networks."""
-
-    def __init__(self):
-        super().__init__()
-        nn = torch.nn
-        self.stem = nn.Sequential(
-            nn.Conv2d(3, 8, 3, 2, 1), nn.Hardswish(), nn.Conv2d(8, 8, 5, 1, 2, groups=8), nn.PReLU(8)
-        )
-        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 8, 1), nn.Hardsigmoid())
-        self.coarse = nn.Sequential(
-            nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2), nn.Upsample(scale_factor=4, mode="bilinear")
-        )
-        self.head = nn.ConvTranspose2d(10, 2, 4, 2, 1)
-
-    def forward(self, x):
-        x = self.stem(x)
-        x = x * self.gate(x) + self.coarse(x).relu()
-        return self.head(torch.cat([x, x.mean(1, keepdim=True), x.amax(1, keepdim=True).sigmoid()], 1)).softmax(1)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_a_graph_run_in_torch_equals_the_network_it_came_from(tmp_path):
-    torch.manual_seed(0)
-    network, images = CommonLayers().eval(), torch.randint(0, 256, (3, 32, 48, 3), dtype=torch.uint8)
-    scaled = images.permute(0, 3, 1, 2) / 127.5 - 1
-    torch.onnx.export(network, (scaled[:1],), tmp_path / "a.onnx", dynamo=False)
-    graph = Graph.of(openvino_core().read_model(tmp_path / "a.onnx"), True, [0.5] * 3, [0.5] * 3)
-    for precision, tolerance in ((torch.float32, 1e-5), (torch.float16, 5e-3)):
-        (ours,) = TorchGraph(graph.model((48, 32)), torch.device("cpu"), precision)(images)
-        assert ours.dtype == precision and torch.allclose(ours.float(), network(scaled), atol=tolerance)

@@ -40,6 +40,8 @@ class FoundWalk:
     sequence: PackedSequence
     trajectory: Trajectory
     audit: np.ndarray | None  # float32 [T, (frame number, left, top, width, height)]
+    open_start: bool = False  # its track comes unbroken from the span before
+    open_end: bool = False  # and goes on into the next
 
 
 @dataclass(frozen=True)

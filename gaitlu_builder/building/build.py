@@ -157,7 +157,7 @@ class BuildRun:
             downloader.start_more(SPARE_VIDEOS)
             from gaitlu.cluster.pool import Pool  # imports Ray, which a build with nothing to do is spared
 
-            with machines.running(), closing(Pool(machines, bundle, settings.of_pipeline(), settings.workers)) as pool:
+            with machines.running(), closing(Pool(machines, bundle, settings.workers)) as pool:
                 scheduler = Scheduler(plan, downloader, pool, settings, self.progress, audit, self.observe)
                 scheduler.run(stop.is_set)
                 self.parallel = machines.capacity() if machines.device == "cuda" else machines.cores()

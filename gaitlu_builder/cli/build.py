@@ -39,7 +39,8 @@ _FAILURES_REPEATED = 20  # each was named as it happened, perhaps days before
 @click.option(
     "--segmenter",
     metavar="NAME|FILE",
-    help="mediapipe-lite (the default), mediapipe-full, pp-humanseg, or an exported PaddleSeg model.",
+    help="mediapipe-lite (the default), mediapipe-full, sam2.1-tiny (the best masks, but slow on a CPU), "
+    "pp-humanseg, or an exported PaddleSeg model.",
 )
 @click.option(
     "--models",

@@ -26,6 +26,7 @@ _CONNECT_TIMEOUT_S = 10
 class WorkerSettings(Settings):
     cpus: int = Field(default=1, ge=1)  # what each worker reserves on a cluster
     per_gpu: int = Field(default=0, ge=0, le=64)  # 0: one for each of the GPU's share of the node's CPUs, up to 8
+    nvdec: bool = False  # decode on the GPU. Frames then cross to the host and back, which may well be slower.
     threads: int = Field(default=0, ge=0)  # 0: enough to fill the cores
     attempts: int = Field(default=3, ge=1)  # for a span that crashes or hangs its worker
     stall_s: float = Field(default=600, gt=0)  # a worker that finishes no frame for this long has hung

@@ -11,7 +11,6 @@ from gaitlu.cluster.machines import Machines, WorkerSettings
 from gaitlu.cluster.tasks import SpanRequest, SpanResult
 from gaitlu.cluster.transfer import Transfers
 from gaitlu.cluster.worker import Worker, WorkerFault, WorkerGone
-from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.models.bundle import ModelBundle
 
@@ -42,14 +41,14 @@ class WorkerHandle:
 class Pool:
     """Only `wait` blocks."""
 
-    def __init__(self, machines: Machines, bundle: ModelBundle, pipeline: BuildSettings, settings: WorkerSettings):
+    def __init__(self, machines: Machines, bundle: ModelBundle, settings: WorkerSettings) -> None:
         self.workers: list[WorkerHandle] = []
         self.limit = machines.limit(0)
         self.transfers = Transfers(settings.stall_s)
         self._machines, self._settings = machines, settings
         needs = machines.request
         self._kind: Any = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_concurrency=2)(Worker)
-        self._setup = ray.put(bundle), pipeline, machines.device
+        self._setup = ray.put(bundle), machines.device, settings.nvdec
         self._version = version("gaitlu")
         self._failed_starts = 0
         self._has_shrunk = False

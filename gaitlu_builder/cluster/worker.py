@@ -6,7 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from gaitlu.cluster.tasks import SpanRequest, SpanResult, carry_out
-from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.models.bundle import ModelBundle, Models
 
@@ -28,12 +27,12 @@ class Worker:
         self._frames = 0
 
     def load(
-        self, bundle: ModelBundle, settings: BuildSettings, device: str, threads: int, driver_version: str
+        self, bundle: ModelBundle, device: str, nvdec: bool, threads: int, driver_version: str
     ) -> Exception | None:
         if version("gaitlu") != driver_version:
             return GaitluError(f"A node has gaitlu {version('gaitlu')}, and the build runs {driver_version}.")
         try:
-            self._settings, self._models = settings, Models(bundle, device, threads)
+            self._settings, self._models = bundle.settings, Models(bundle, device, threads, nvdec)
             with ThreadPoolExecutor(1) as thread:  # compiling releases the GIL, so it overlaps with a slow import
                 warming_up = thread.submit(self._models.warm_up)
                 import trackers  # noqa: F401 (now, or `--estimate` would count it as work on a video)

@@ -147,7 +147,7 @@ def test_an_error_on_every_video_stops_the_build_and_on_one_does_not(build, work
 def make_pool(workers):
     pipeline = PRESETS["static-camera"]
     machine = ThisMachine("cpu", 2, WorkerSettings())
-    return lambda **settings: pool.Pool(machine, prepare_models(pipeline), pipeline, WorkerSettings(**settings))
+    return lambda **settings: pool.Pool(machine, prepare_models(pipeline), WorkerSettings(**settings))
 
 
 def loaded(workers, count):

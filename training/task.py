@@ -81,6 +81,7 @@ class Job:
     notes: list[str] = field(default_factory=list)  # told to the user before the first step
     evaluate: Callable[[torch.device], dict[str, float]] | None = None
     evaluate_every_steps: int = 0  # it also runs after the last step
+    evaluated_subjects: tuple[str, ...] = ()  # their labels, to warn if the weights have been trained on them
     finish: Callable[[Path], None] | None = None  # rank 0 calls it with the run's folder, after the last save
     records: tuple[DataRecord, ...] | None = None  # of what it trains on; None: the whole of every dataset given
     split: str = ""  # how that was chosen, in words

@@ -36,7 +36,7 @@ def command(model: str, data: str, output: Path, model_code: str | None, device:
     from gaitlu.training.embedding import embed
     from gaitlu.training.trainer.checkpoint import load_encoder
 
-    embeddings = embed(load_encoder(model, model_code), dataset, device)
+    embeddings = embed(load_encoder(model, model_code), dataset, device).made_by(model)
     embeddings.save(output)
     sequences, channels, parts = embeddings.embeddings.shape
     click.echo(f"{output}: {sequences:,} sequences, {channels} channels, {parts} parts")

@@ -71,6 +71,14 @@ def test_the_record_follows_the_init_chain_and_pretraining_holds_no_name_or_path
             assert secret.encode() not in file.read_bytes(), (file, secret)
 
 
+def test_held_out_scores_warn_if_the_init_saw_those_subjects(tiny, dataset, tmp_path, capsys):
+    everyone = train("gaitssb-small-pretrain", dataset, tmp_path / "all", settings=tiny("gaitssb"), steps=1)
+    settings = tiny("gaitssb", data__subjects="001-004", evaluate__every_steps=1)
+    for init in (None, everyone):
+        train("gaitssb-small", dataset, tmp_path / "run", settings=settings, init=init, steps=0)
+        assert ("were trained on 2 subjects" in capsys.readouterr().err) == bool(init)
+
+
 def test_only_the_seed_is_left_out_of_the_digest_of_the_settings(tiny, dataset, tmp_path):
     def stage(**changes):
         settings = tiny("gaitssb", data__sequence_share=0.7, **changes)

@@ -108,4 +108,4 @@ def _read_model(state: Mapping[str, Tensor]) -> SharedModel:
     if f"{_RESNET}.bn1.weight" in state:
         return GaitBaseSettings(**shape)
     mode = "p3d" if "layer2.0.sbn.weight" in state else "3d" if "layer2.0.bn1.weight" in state else "2d"
-    return DeepGaitV2Settings(**shape | {"mode": mode})
+    return DeepGaitV2Settings.model_validate(shape | {"mode": mode})

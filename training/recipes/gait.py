@@ -41,6 +41,8 @@ from gaitlu.training.task import Job, Recipe
 from gaitlu.training.trainer.processes import World
 from gaitlu.training.user_code import Code, name_of
 
+Scorer = Callable[[torch.device], dict[str, float]]
+
 _PATH_SETTINGS = (
     ("data", "partition"),
     ("evaluate", "data"),
@@ -98,14 +100,16 @@ class GaitRecipe(Recipe):
         batches = self._batches(data, encoder, world)
         people = f"{data.walker_count:,} walkers" if self.pretrains else f"{sum(map(bool, data.subjects)):,} subjects"
         summary = f"Training on {len(data):,} sequences of {people}, {batches.size} in a batch."
+        score, tested = self._scorer(encoder, datasets[0]) if self.evaluate.every_steps and world.leads else (None, ())
         facts = {"sequences": data.fingerprint(), "order": order, "flow_source": encoder.flow_source}
         return Job(
             self._task(encoder, len(data.subjects)),
             batches,
             facts=facts if self.pretrains else facts | {"subjects": data.subjects},
-            notes=[summary, *data.notes, *batches.notes],
-            evaluate=self._scorer(encoder, datasets[0]) if self.evaluate.every_steps and world.leads else None,
+            notes=[summary, *data.notes, *batches.notes, *_flow_notes(data, encoder)],
+            evaluate=score,
             evaluate_every_steps=self.evaluate.every_steps,
+            evaluated_subjects=tested,
             records=data.records(),
             split=DataSettings(**self.portable()["data"]).describe_split(),
         )
@@ -137,8 +141,8 @@ class GaitRecipe(Recipe):
         identity = IdentityLoss(parts, channels, subjects, loss.scale, loss.smoothing) if classifies else None
         return SupervisedTask(encoder, self.augment, loss, self.finetune, identity, own)
 
-    def _scorer(self, encoder: Encoder, first: Dataset) -> Callable[[torch.device], dict[str, float]]:
-        """Whatever can be wrong with the test set is found now, not hours into the run."""
+    def _scorer(self, encoder: Encoder, first: Dataset) -> tuple[Scorer, tuple[str, ...]]:
+        """Also the subjects that it scores. A fault in the test set is found now, not hours into the run."""
         settings = self.evaluate
         dataset = Dataset(settings.data) if settings.data else first
         name = settings.protocol or ("" if settings.data else self.data.protocol)
@@ -156,7 +160,13 @@ class GaitRecipe(Recipe):
             )
             return dict(result.scores)
 
-        return score
+        return score, tuple(tested.index["subject"].unique().to_pylist())
+
+
+def _flow_notes(data: TrainingSet, encoder: Encoder) -> list[str]:
+    if encoder.flow_source is None or all(part.stores_flow(0) for part in data.parts):
+        return []
+    return ["Flow is computed as it is read. For a long run, `gaitlu import --flow` stores it once."]
 
 
 class GaitSSBRecipe(GaitRecipe):
@@ -190,8 +200,8 @@ def with_own_code(recipe: Recipe, model: Code | None, loss: Code | None) -> Reci
         section = OwnModelSettings(source=name_of(model), input=getattr(recipe.model, "input", "silhouette"))
         name = f"{recipe.name}-{re.split('[:.]', section.source)[-1]}"
         shared = {key: getattr(recipe, key) for key in GaitRecipe.model_fields}
-        recipe = OwnModelRecipe(
-            **shared | {"name": name, "about": f"Your own model, by {recipe.name}", "model": section}
+        recipe = OwnModelRecipe.model_validate(
+            shared | {"name": name, "about": f"Your own model, by {recipe.name}", "model": section}
         )
     if loss is not None:
         untrained_predictor = recipe.pretrains and isinstance(recipe.model, GaitSSBSettings)

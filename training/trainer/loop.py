@@ -202,6 +202,11 @@ class _Loop:
         say(f"{self._recipe.name}: {size:,} parameters on {where} ({how}), into {self._run}")
         for note in self._job.notes:
             say(note)
+        if seen := self._provenance.seen(self._job.evaluated_subjects):
+            say(
+                f"WARNING: these weights are or were trained on {len(seen)} subjects with the labels of held-out ones. "
+                "If they are the same people, the held-out scores are too high."
+            )
         if resumed:
             say(f"Resuming from step {self._step}.")
 

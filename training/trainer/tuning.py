@@ -4,7 +4,7 @@ import os
 
 from gaitlu.training.trainer.allocator import keep_freed_memory
 
-_SPINS = "3000"
+_SPINS = "1000"
 
 
 def tune_process() -> None:

@@ -133,12 +133,13 @@ def test_a_sealed_dataset_trains_until_it_expires(walks, tmp_path):
             use()
 
 
-@pytest.mark.parametrize("name", ["gaitssb-small", "gofn-small"])
-def test_embedding_in_batches_equals_one_sequence_at_a_time(name, tiny, walks, tmp_path):
+@pytest.mark.parametrize("name", ["gaitssb-small", "gofn-small", "deepgaitv2-casia-b"])
+def test_embedding_in_batches_equals_one_sequence_at_a_time(name, tiny, walks, device, tmp_path):
     dataset = write_dataset(tmp_path, [*walks, make_sequence(stick_walker(1))])
     encoder = make_encoder(get_recipe(name).changed(tiny(name)).model.model_dump(), pretraining=False)
-    found = embed(encoder, dataset, "cpu")
-    assert encoder.training
+    encoder(torch.stack([ClipDataset(dataset, 3, encoder.pictures)[row]["clip"] for row in range(2)]))  # sets norms
+    found = embed(encoder, dataset, device)
+    assert encoder.cpu().training
     with torch.no_grad():
         alone = [encoder.eval()(item["clip"][None])[0] for item in ClipDataset(dataset, None, encoder.pictures)]
     np.testing.assert_allclose(found.embeddings, np.stack(alone), atol=1e-5)

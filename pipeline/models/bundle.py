@@ -40,7 +40,7 @@ def prepare_models(settings: BuildSettings, models_dir: Path | None = None, devi
     hashes |= {"detector": digest(checkpoint)} | segmenter_hashes
     if device == "cuda":
         return ModelBundle(settings, tagger.content, hashes, checkpoint.read_bytes(), segmenter)
-    detector = exported_detector(checkpoint, hashes["detector"], settings.detect.size_px, allow_int8=True)
+    detector = exported_detector(checkpoint, hashes["detector"], settings.detect.size_px, settings.detect.int8)
     return ModelBundle(settings, tagger.content, hashes, detector, segmenter)
 
 

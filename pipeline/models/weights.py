@@ -53,7 +53,9 @@ def cache_folder() -> Path:
 
 def find_detector(name: str, models_dir: Path | None) -> Path:
     if re.fullmatch(r"(yolo|rtdetr)[a-z0-9-]+(\.pt)?", name.lower()) and not _own_file(name, models_dir):
-        return obtain(Published(f"{_ULTRALYTICS}/{name.lower().removesuffix('.pt')}.pt"), models_dir)
+        # Ultralytics publishes YOLOv3 and YOLOv5 with a newer head, and a "u" after the name.
+        stem = re.sub(r"^(yolov5[nsmlx]6?|yolov3(-tiny|-spp)?)$", r"\1u", name.lower().removesuffix(".pt"))
+        return obtain(Published(f"{_ULTRALYTICS}/{stem}.pt"), models_dir)
     if found := _own_file(name, models_dir) or _own_file(f"{name}.pt", models_dir):
         return found
     raise SettingsError(f"The detector {name} is neither a file nor the name of an Ultralytics model, such as yolov8n")

@@ -57,6 +57,16 @@ def test_weights_that_cannot_be_had_are_named_with_their_link_and_place(maker, t
         weights.find_segmenter("mediapipe-light", tmp_path)
 
 
+@pytest.mark.parametrize("name", ["yolov5n", "yolov5s6.pt", "yolov5nu", "yolov3", "yolov3-tiny", "yolov8n", "yolo11s"])
+def test_a_detectors_name_means_the_file_that_ultralytics_takes_it_for(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))  # not the user's own
+    from ultralytics.utils.checks import check_yolov5u_filename
+
+    published = tmp_path / check_yolov5u_filename(f"{name.removesuffix('.pt')}.pt", verbose=False)
+    published.touch()
+    assert weights.find_detector(name, tmp_path) == published
+
+
 ENDINGS = {
     "softmax": ("float[N, 2, H, W]", "y = Softmax<axis = 1>(logits)"),
     "argmax": ("int64[N, H, W]", "y = ArgMax<axis = 1, keepdims = 0>(logits)"),

@@ -65,7 +65,7 @@ def test_a_ray_actor_builds_with_torch_and_never_imports_openvino():
     gpus = int(DEVICE == "cuda")
     with local_ray(cpus=1, gpus=gpus):
         actor = ray.remote(Worker).options(num_gpus=gpus).remote()
-        loaded = actor.load.remote(prepare_models(build, MODELS, "cuda"), build, DEVICE, 2, version("gaitlu"))
+        loaded = actor.load.remote(prepare_models(build, MODELS, "cuda"), DEVICE, False, 2, version("gaitlu"))
         assert ray.get(loaded, timeout=300) is None
         result = ray.get(actor.run.remote(request, video), timeout=300)
         modules = ray.get(actor.__ray_call__.remote(lambda _: set(sys.modules)))

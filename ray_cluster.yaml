@@ -33,6 +33,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
+      # Ubuntu with Docker, the NVIDIA Container Toolkit and a driver for CUDA 13. Ray's default image is too old.
+      ImageId: &image ami-REPLACE_ME
       # Without a group of your own, Ray makes one that opens SSH to the world.
       SecurityGroupIds: &security_groups [sg-REPLACE_ME]
       SubnetIds: &subnets [subnet-REPLACE_ME]
@@ -46,6 +48,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}  # a lost worker costs only the spans that it was on
       SecurityGroupIds: *security_groups
       SubnetIds: *subnets
@@ -53,7 +56,11 @@ available_node_types:
       BlockDeviceMappings: *disk
 
 # Run on each host before it pulls its image: the place for a `docker login`.
-initialization_commands: []
+# The command here stops a GPU node's launch if its driver predates CUDA 13, which the image's torch needs.
+initialization_commands:
+  - >-
+    driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader) || exit 0;
+    test "${driver%%.*}" -ge 580 || { echo "NVIDIA driver $driver is too old: choose a newer ImageId"; exit 1; }
 # The images hold everything. Left out, these would default to installing a nightly Ray.
 setup_commands: []
 head_setup_commands: []

@@ -8,7 +8,7 @@ install=(python -m pip install --no-cache-dir --constraint "$(dirname "$0")/cons
 if [[ -n "${TORCH_INDEX_URL:-}" ]]; then
     "${install[@]}" --index-url "$TORCH_INDEX_URL" torch torchvision
 fi
-"${install[@]}" "${wheels[0]}[s3,youtube]" "ray[default]"
+"${install[@]}" "${wheels[0]}[s3,sam,youtube]" "ray[default]"
 # Ray's autoscaler needs boto3. Each release requires the botocore of the same number, which s3fs has already chosen.
 "${install[@]}" "boto3==$(python -c 'import botocore; print(botocore.__version__)')"
 python -m pip check

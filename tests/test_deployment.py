@@ -40,6 +40,26 @@ def test_cpu_head_and_gpu_workers_that_scale_from_nothing():
     assert worker["resources"]["GPU"] and worker["min_workers"] == 0 < worker["max_workers"] <= CLUSTER["max_workers"]
 
 
+def test_no_node_is_left_to_rays_default_machine_image():
+    assert all("REPLACE_ME" in node["node_config"]["ImageId"] for node in CLUSTER["available_node_types"].values())
+
+
+@pytest.mark.parametrize(
+    ("nvidia_smi", "launches"),
+    [
+        ("echo 580.65.06; echo 580.65.06", True),
+        ("echo 535.183.01", False),
+        ("echo No devices were found; exit 6", True),
+    ],
+)
+def test_a_gpu_node_with_an_old_driver_does_not_launch(tmp_path, nvidia_smi, launches):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{nvidia_smi}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (command,) = CLUSTER["initialization_commands"]
+    result = subprocess.run(["bash", "-c", command], env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert (result.returncode == 0) == launches
+
+
 def test_no_port_is_open_to_the_world():
     assert "0.0.0.0" not in str(CLUSTER) and "::/0" not in str(CLUSTER)
     assert all(node["node_config"]["SecurityGroupIds"] for node in CLUSTER["available_node_types"].values())

@@ -7,14 +7,15 @@ import torch
 from pydantic import Field
 
 from gaitlu.pipeline.settings import Settings
+from gaitlu.training.trainer.muon import Muon
 
 
 class OptimiserSettings(Settings):
-    method: Literal["sgd", "adamw"] = "adamw"
+    method: Literal["sgd", "adamw", "muon"] = "adamw"  # muon: for convolution kernels, with AdamW for the rest
     rate: float = Field(default=1e-3, gt=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: float = Field(default=0, ge=0)
-    schedule: Literal["drops", "cosine"] = "cosine"
+    schedule: Literal["drops", "cosine", "linear"] = "cosine"
     drops: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()  # shares of the run after which rates fall tenfold
     warmup_steps: int = Field(default=0, ge=0)
     min_rate: float = Field(default=0, ge=0)
@@ -28,7 +29,8 @@ def make_optimiser(groups: list[dict[str, Any]], settings: OptimiserSettings, fu
             groups, settings.rate, momentum=settings.momentum, weight_decay=settings.weight_decay, foreach=True
         )
     betas = (settings.momentum, 0.999)
-    return torch.optim.AdamW(groups, settings.rate, betas, weight_decay=settings.weight_decay, fused=fused)
+    method = Muon if settings.method == "muon" else torch.optim.AdamW
+    return method(groups, settings.rate, betas, weight_decay=settings.weight_decay, fused=fused)
 
 
 def rate_factor(settings: OptimiserSettings, step: int, steps: int) -> float:
@@ -36,6 +38,8 @@ def rate_factor(settings: OptimiserSettings, step: int, steps: int) -> float:
     warmup = min(1.0, (step + 1) / max(settings.warmup_steps, 1))
     if settings.schedule == "cosine":
         return warmup * (1 + math.cos(math.pi * step / steps)) / 2
+    if settings.schedule == "linear":
+        return warmup * (1 - step / steps)
     return warmup * 0.1 ** sum(step >= round(share * steps) for share in settings.drops)
 
 

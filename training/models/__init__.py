@@ -10,6 +10,7 @@ from gaitlu.training.models.encoder import Encoder
 from gaitlu.training.models.gaitssb import GaitSSB, GaitSSBSettings
 from gaitlu.training.models.gofn import GOFN, GOFNSettings
 from gaitlu.training.models.module import ModuleEncoder, OwnModelSettings
+from gaitlu.training.models.templates import TemplateNetSettings
 
 __all__ = [
     "GOFN",
@@ -28,7 +29,9 @@ __all__ = [
     "model_settings",
 ]
 
-ModelSettings = GaitSSBSettings | GOFNSettings | GaitBaseSettings | DeepGaitV2Settings | OwnModelSettings
+ModelSettings = (
+    GaitSSBSettings | GOFNSettings | GaitBaseSettings | DeepGaitV2Settings | TemplateNetSettings | OwnModelSettings
+)
 
 
 def model_settings(values: dict[str, Any]) -> ModelSettings:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gaitlu.pipeline.errors import SettingsError
 from gaitlu.training.models.gaitssb import OPENGAIT_MODEL
+from gaitlu.training.recipes.cpu import CPU_CASIA_B
 from gaitlu.training.recipes.gait import DeepGaitV2Recipe, GaitBaseRecipe, GaitSSBRecipe, GOFNRecipe
 from gaitlu.training.task import Recipe
 from gaitlu.training.view.recipes import VIEW_RECIPES
@@ -218,6 +219,7 @@ RECIPES = {
     recipe.name: recipe
     for recipe in (
         *(_SMALL_PRETRAIN, _SMALL, _SMALL_FINETUNE, _DEMO, _GOFN_SMALL, _GOFN_SMALL_PRETRAIN),
+        CPU_CASIA_B,
         *(_PRETRAIN, _OPENGAIT_PRETRAIN),
         *(recipe for benchmark in _BENCHMARKS for recipe in _benchmark_recipes(benchmark)),
         *_baseline_recipes(GaitBaseRecipe(name="gaitbase"), "GaitBase", _GAITBASE),

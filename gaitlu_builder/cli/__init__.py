@@ -12,6 +12,7 @@ COMMANDS = {
     "demo": "demo",
     "build": "build",
     "import": "import_",
+    "render": "render",
     "export": "export",
     "info": "info",
     "report": "report",

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from gaitlu.pipeline.stages.normalise import SIZE_PX
+
 SAMPLE_FRAMES = 5  # a sequence's coding is judged on this many frames
 _MOST_LABELS = 40  # human parsers have up to 25 classes; a soft edge has far more values
 _SHADOW = 127  # in the masks of OpenCV's background subtractors
 _LEAST_SOLID_SHARE = 0.4  # of a body's inside, at full value. A mask has nearly all of it, and a photograph little.
 _MOST_HAZE = 0.25  # faint pixels away from the body, for each pixel of the body
+_MOST_FAINT_ROWS = 3  # above and below the body together. Resizing leaves one or two.
 _LEVELS = np.arange(256)
 
 
@@ -70,7 +73,7 @@ def infer_coding(frames: Sequence[np.ndarray], lossy: bool = False) -> Coding:
         table = 255 * (_LEVELS > 0)
         found.append("part labels" if len(values) > 1 else "a body that is not 255")
     else:
-        level = _body_level(distances)
+        level = _body_level(distances, lossy)
         if lossy or _is_hazy(distances, level):
             table = 255 * (level / 2 < _LEVELS)
             found.append("noise around the body")
@@ -124,25 +127,30 @@ def _are_labels(distances: list[np.ndarray], values: np.ndarray) -> bool:
 
 
 def _require_one_body(frames: Sequence[np.ndarray], distances: list[np.ndarray], values: np.ndarray) -> None:
-    """A body's parts touch. A label that stays apart from them is another person, or another class of thing."""
     if values.tolist() == [_SHADOW, 255]:
         raise MaskError(f"its masks hold {_SHADOW} beside 255, which may be shadow or body; threshold them first")
-    crowded = 0
-    for frame, distance in zip(frames, distances):
-        body = distance > 0
-        pieces = cv2.connectedComponents(body.view(np.uint8))[1][body]
-        labels = frame[body] if frame.ndim == 2 else frame[body] @ np.array([1, 256, 256**2])
-        largest = pieces == np.bincount(pieces).argmax()
-        apart = ~np.isin(labels, labels[largest])
-        # A belt or a collar can split a body, but its pieces then lie above one another.
-        columns = np.nonzero(body)[1]
-        beside = (columns < columns[largest].min()) | (columns > columns[largest].max())
-        crowded += bool(np.mean(apart & beside) > 0.15)
-    if crowded > len(frames) / 2:
+    if sum(_shows_several(frame, distance > 0) for frame, distance in zip(frames, distances)) > len(frames) / 2:
         raise MaskError("its masks label several separate people or things; keep one person in each sequence")
 
 
-def _body_level(distances: list[np.ndarray]) -> float:
+def _shows_several(frame: np.ndarray, body: np.ndarray) -> bool:
+    """Whether the labels are those of people or things, and not of one body's parts."""
+    rows, columns = np.nonzero(body)
+    labels = frame[body] if frame.ndim == 2 else frame[body] @ np.array([1, 256, 256**2])
+    # Parts touch. A belt or a collar can split a body, but its pieces then lie above one another.
+    pieces = cv2.connectedComponents(body.view(np.uint8))[1][body]
+    largest = pieces == np.bincount(pieces).argmax()
+    beside = (columns < columns[largest].min()) | (columns > columns[largest].max())
+    if np.mean(beside & ~np.isin(labels, labels[largest])) > 0.1:
+        return True
+    # People can touch too. Unlike parts, they stand side by side, each about as tall as the whole.
+    distinct, areas = np.unique(labels, return_counts=True)
+    large = (labels == label for label in distinct[areas > 0.1 * len(labels)])
+    centres = [columns[part].mean() for part in large if np.ptp(rows[part]) > 0.7 * np.ptp(rows)]
+    return len(centres) > 1 and bool(np.ptp(centres) > 0.2 * np.ptp(columns))
+
+
+def _body_level(distances: list[np.ndarray], lossy: bool) -> float:
     """The value of the body's inside, which in a mask is even."""
     brightest = max(int(frame.max()) for frame in distances)
     square = np.ones((5, 5), np.uint8)
@@ -152,13 +160,22 @@ def _body_level(distances: list[np.ndarray]) -> float:
     if len(inside) == 0:
         return brightest
     level = int(np.sort(inside, kind="stable")[len(inside) * 19 // 20])
-    if np.count_nonzero(inside >= 0.9 * level) < _LEAST_SOLID_SHARE * len(inside):
+    if np.count_nonzero(inside >= (0.9 if lossy else 0.975) * level) < _LEAST_SOLID_SHARE * len(inside):
         raise MaskError("its frames have many shades, like photographs or averages, so they are not masks")
     return level
 
 
+def _height(mask: np.ndarray) -> int:
+    rows = np.flatnonzero(mask.any(axis=1))
+    return int(rows[-1] - rows[0] + 1) if len(rows) else 0
+
+
 def _is_hazy(distances: list[np.ndarray], level: float) -> bool:
-    """Faint pixels far from the body would set the height to which it is scaled."""
+    """Whether faint pixels lie far from the body, or would set the height to which it is scaled."""
+    if len(distances[0]) != SIZE_PX:
+        faint, solid = (np.array([_height(frame > least) for frame in distances]) for least in (0, level / 2))
+        if np.median(faint - solid) > _MOST_FAINT_ROWS:
+            return True
     square = np.ones((5, 5), np.uint8)
     bodies = [(frame > level / 8).view(np.uint8) for frame in distances]
     haze = sum(np.count_nonzero(frame[cv2.dilate(body, square) == 0]) for frame, body in zip(distances, bodies))

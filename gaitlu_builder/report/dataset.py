@@ -68,9 +68,10 @@ def _known(dataset: Dataset, column: str) -> np.ndarray:
 def _figures(dataset: Dataset, walkers: WalkerMeasures) -> list[tuple[str, str]]:
     figures = [
         (f"{len(dataset):,}", "sequences"),
-        (f"{len(walkers.frames):,}", "walkers"),
         (f"{int(dataset.frames.sum()):,}", "frames"),
     ]
+    if dataset.manifest.kind == "built" or len(walkers.frames) < len(dataset):
+        figures.insert(1, (f"{len(walkers.frames):,}", "walkers"))
     if not len(dataset):
         return figures
     if (seconds := float((dataset.frames / dataset.column("fps")).sum())) > 0:  # NaN if any rate is unknown

@@ -59,6 +59,7 @@ IMAGES = {
     "a cut-out": (np.stack([NOISE, NOISE.T.reshape(NOISE.shape), ~NOISE, CLEAN], axis=3), PNG),
     "a hazy matte": (np.maximum(CLEAN, NOISE // 32), PNG),
     "fractions": (BODY.astype(np.float32), encoded(".tiff")),
+    "JPEG saved again as PNG": (np.array([cv2.imdecode(cv2.imencode(".jpg", m)[1], -1) for m in CLEAN]), PNG),
     "JPEG": (CLEAN, encoded(".jpg", cv2.IMWRITE_JPEG_QUALITY, 85)),
     "JPEG, black on white": (~CLEAN, encoded(".jpg", cv2.IMWRITE_JPEG_QUALITY, 85)),
 }
@@ -119,6 +120,7 @@ def test_a_blank_frame_is_blank_in_any_coding_and_the_coding_is_named(tmp_path):
         (np.array([cv2.resize(frame[:9, :9], (90, 120)) for frame in NOISE]), "not masks"),
         (np.minimum(CLEAN, NOISE | 32), "not masks"),
         (np.concatenate([BODY * np.uint8(1), BODY * np.uint8(2)], axis=2), "several separate people"),
+        (np.maximum(BODY, np.roll(BODY, 22, axis=2) * np.uint8(2)), "several separate people"),
         (np.maximum(CLEAN, np.roll(BODY, 9, axis=2) * np.uint8(127)), "shadow"),
         (np.full_like(CLEAN, 255), "every frame is blank"),
     ],

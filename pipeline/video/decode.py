@@ -1,78 +1,103 @@
-"""Stage 1: read a video once, by timestamp."""
+"""Stage 1: hand the stages a true picture. Each real frame comes once, whole and without bars, on a rising clock.
+
+`probe` learns once what a video holds. A `VideoReader` then reads any part of it by what was learnt.
+"""
 
 import math
+import statistics
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import groupby, takewhile
 from pathlib import Path
 
 import av
 import numpy as np
-from av.codec.hwaccel import HWAccel, HWDevice
-from av.container import InputContainer
-from pydantic import Field
+from av.codec.hwaccel import HWDevice
 
 from gaitlu.pipeline.errors import VideoError
-from gaitlu.pipeline.settings import Settings
+from gaitlu.pipeline.video.bars import crop_bars
+from gaitlu.pipeline.video.container import ASSUMED_FPS, Contents, DecoderFault, decode_file, read_contents
+from gaitlu.pipeline.video.fields import deinterlace
 from gaitlu.pipeline.video.frame import Frame
+from gaitlu.pipeline.video.images import decode_folder, read_folder
 from gaitlu.pipeline.video.picture import Picture
+from gaitlu.pipeline.video.repeats import Sample, context_frames, drop_repeats, sample_motion
+from gaitlu.pipeline.video.settings import MIN_FPS, VideoSettings
+from gaitlu.pipeline.video.timeline import MAX_DURATION_S, MAX_REORDER, Timeline, thin, thinning_step
 
-MAX_PIXELS = 8192 * 4320
-MAX_DURATION_S = 48 * 3600
-MIN_SIDE_PX = 16
-MIN_FPS = 3  # people take two steps a second
-_RATE_SAMPLE_PACKETS = 120
+TRUNCATED = "truncated"
 _NO_FRAME = "no frame of it can be decoded"
-
-# Containers that hold their own pictures. Playlist formats (HLS, DASH, concat) would open other files or hosts.
-_CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,mxf,dv,gif,h264,hevc,m4v,ivf,obu,yuv4mpegpipe,nut,rm"
-HTML_MARKS = (b"<!doctype html", b"<html", b"<head", b"<body")
-_NOT_VIDEO = {
-    "an HTML page": HTML_MARKS,
-    "a playlist, which could name other files or hosts": (b"#extm3u", b"ffconcat", b"<mpd"),
+_SAMPLED_PARTS = 6  # motion is looked for at the busiest place in each
+_SAMPLE_S = 3.0  # at each place, or up to the next keyframe
+_MAX_SAMPLED_S = 20.0  # in all
+_MAX_UNREAD_SHARE = 0.2
+# Sizes at which recorders store a squeezed picture, often without saying so, and the pixel aspect that restores it.
+_SQUEEZED_SIZES = {
+    2: [(960, 1080), (944, 1080), (960, 1088), (640, 720), (1280, 1440), (1920, 2160), (1296, 1944), (352, 576)],
+    0.5: [(704, 288), (720, 288), (704, 240), (720, 240), (640, 240), (1920, 540)],
 }
-
-# Errors that blame the machine or a library. Decoders report bad data with any of the others.
-_DECODER_FAULTS = (av.error.ExternalError, av.error.MemoryError, av.error.BugError, av.error.UnknownError)
-
-
-class _DecoderFault(Exception):
-    """Decoding failed for a reason that may not lie in the file."""
-
-
-class VideoSettings(Settings):
-    target_fps: float = Field(default=30, ge=2 * MIN_FPS, le=240)  # faster video keeps every second, third, ... frame
-    nobody_s: float = Field(default=120, ge=0)  # skip a video that shows nobody for this long from its start; 0: never
-    span_s: float = Field(default=120, ge=2)  # the unit of work. A walk across the end of a span is cut there.
 
 
 @dataclass(frozen=True)
 class VideoInfo:
-    width: int  # as displayed
+    width: int  # as displayed, bars included
     height: int
     duration_s: float
-    fps: float  # after thinning
+    fps: float  # of the frames that the stages get
+    notes: tuple[str, ...] = ()  # what the user should know about how it is read
+    shortfall: str | None = None  # the file holds less than it should
+    timeline: Timeline | None = field(default=None, repr=False)
+    pixel_aspect: float = 1.0
+    real_fps: float | None = None  # set if the video was padded with repeated frames
+    combed: bool = False  # interlaced, though its frames are not flagged
+
+    @property
+    def stretches(self) -> list[tuple[float, float]]:
+        """When each stretch of frames between long pauses starts and ends."""
+        return self.timeline.stretches if self.timeline else [(0, self.duration_s)]
+
+    def frames_between(self, start_s: float, end_s: float) -> int:
+        """About how many frames the stages get."""
+        return round(sum(max(0, min(end_s, end) - max(start_s, start)) for start, end in self.stretches) * self.fps)
 
 
 def probe(path: Path, settings: VideoSettings) -> VideoInfo:
-    """Raises VideoError, with the cause, unless the file is a video within the limits whose start decodes."""
-    reader = VideoReader(path, settings)
-    with _open(path) as (container, stream):
-        duration_s = _stated_duration_s(container, stream)
-    if duration_s is None:
-        duration_s = float(_packet_times(path).max(initial=0)) + 1 / reader.fps
-    if duration_s > MAX_DURATION_S:
-        raise VideoError(f"it lasts {duration_s / 3600:.0f} hours, over the limit of {MAX_DURATION_S // 3600}")
-    if reader.fps < MIN_FPS:
-        raise VideoError(f"it has {reader.fps:.2g} frames a second, and a walk needs at least {MIN_FPS}")
-    first = next(reader.frames())
-    return VideoInfo(first.picture.width, first.picture.height, duration_s, reader.fps)
+    """Raises VideoError, with the cause, unless the file or folder of frames is a video within the limits."""
+    contents = read_folder(path, settings.fps) if path.is_dir() else read_contents(path, settings.fps)
+    timeline = contents.timeline
+    times_s, fps = timeline.times_s(), timeline.fps
+    if len(times_s) / fps > MAX_DURATION_S:
+        hours = len(times_s) / fps / 3600
+        raise VideoError(f"it lasts {hours:.0f} hours, over the limit of {MAX_DURATION_S // 3600}")
+    if fps < MIN_FPS:
+        raise VideoError(f"it has {fps:.2g} frames a second, and a walk needs at least {MIN_FPS}")
+    pixel_aspect = (contents.pixel_aspect == 1 and settings.pixel_aspect) or contents.pixel_aspect
+    if not 0.2 <= pixel_aspect <= 5:
+        raise VideoError(f"its pixels are said to be {pixel_aspect:g} times as wide as tall")
+    duration_s = float(times_s[-1] + 1 / fps)
+    info = VideoInfo(0, 0, duration_s, fps, (), _shortfall(contents, duration_s), timeline, pixel_aspect)
+    reader = VideoReader(path, settings, info=info)
+    first = next(reader.pictures(np.ones(len(times_s), bool)), None)
+    if first is None:
+        raise VideoError(_NO_FRAME)
+    samples = _samples(reader, contents, settings)
+    real_fps = _real_fps(samples, fps)
+    info = replace(
+        info,
+        width=first.picture.width,
+        height=first.picture.height,
+        fps=(real_fps or fps) / thinning_step(real_fps or fps, settings.target_fps),
+        real_fps=real_fps,
+        combed=settings.deinterlace == "auto" and any(sample.combed for sample in samples),
+    )
+    return replace(info, notes=tuple(_notes(info, contents, samples, settings)))
 
 
-def frame_numbers(path: Path, times_s: np.ndarray) -> np.ndarray:
+def frame_numbers(path: Path, times_s: np.ndarray, info: VideoInfo | None = None) -> np.ndarray:
     """The source's own numbers, from 1, of the frames at these times."""
-    known = _packet_times(path)
+    timeline = (info and info.timeline) or probe(path, VideoSettings()).timeline
+    assert timeline
+    known = timeline.times_s()
     return np.searchsorted((known[1:] + known[:-1]) / 2, times_s) + 1
 
 
@@ -86,191 +111,171 @@ def has_nvdec() -> bool:
 
 
 class VideoReader:
-    """Yields the frames that thinning leaves. `warning` then says if part of the file was unreadable."""
+    """After `frames`, `warning` says if any that the file holds, or should hold, could not be read."""
 
-    def __init__(self, path: Path, settings: VideoSettings, threads: int = 1, nvdec: bool = False) -> None:
-        self._path, self._threads, self._nvdec = path, threads, nvdec
-        with _open(path) as (container, stream):
-            self.source_fps = _frame_rate(container, stream)
-        step = max(1, round(self.source_fps / settings.target_fps))
-        self.fps = self.source_fps / step
-        # Frames closer than this are thinned out. It is half a source frame short of the step, to absorb jitter. Where
-        # nothing should be thinned it is capped, so that a file which understates its rate loses no frame.
-        self._min_gap_s = min((step - 0.5) / self.source_fps, math.inf if step > 1 else 0.6 / settings.target_fps)
+    def __init__(
+        self, path: Path, settings: VideoSettings, threads: int = 1, nvdec: bool = False, info: VideoInfo | None = None
+    ) -> None:
+        self._path, self._settings, self._threads, self._nvdec = path, settings, threads, nvdec
+        self._info = info if info and info.timeline else probe(path, settings)
+        assert self._info.timeline
+        self._timeline = self._info.timeline
+        self._times_s = self._timeline.times_s()
+        self._origins = [(-math.inf, 0, 0)]  # from each time on, where the cropped picture lies in the source's
+        self.source_fps = self._timeline.fps
+        self.fps = self._info.fps
         self.warning: str | None = None
+        self.used_nvdec = False
 
     def frames(self, start_s: float = 0, end_s: float = math.inf) -> Iterator[Frame]:
-        """After a fault of the decoder, the rest is decoded again in software. Raises VideoError if that fails too."""
-        last_s = -math.inf
+        """Raises VideoError if there should be frames and none can be decoded."""
+        settings, real_fps = self._settings, self._info.real_fps
+        first, end = np.searchsorted(self._times_s, [start_s, end_s]).tolist()
+        if end == len(self._times_s):
+            self.warning = self._info.shortfall
+        # Repeats are judged by their neighbours, also at the ends of the range.
+        context = context_frames(self.source_fps, real_fps) + 2 if real_fps else 0
+        wanted = np.zeros(len(self._times_s), bool)
+        wanted[max(0, first - context) : end + context] = True
+        if not real_fps:
+            wanted &= thin(self._times_s, self.source_fps, settings.target_fps)
+        if not wanted.any():
+            return
+        frames = self._checked(self.pictures(wanted), self._times_s[wanted])
+        if real_fps:
+            frames = drop_repeats(frames, self.source_fps, real_fps, settings.max_repeat_change)
+            if self.fps < real_fps:
+                frames = _thinned(frames, self.fps)
+            frames = (frame for frame in frames if start_s <= frame.time_s < end_s)
+        for frame in crop_bars(frames) if settings.crop_bars else frames:
+            if frame.picture.origin != self._origins[-1][1:] or frame.time_s < self._origins[-1][0]:
+                earlier = [origin for origin in self._origins if origin[0] < frame.time_s]
+                self._origins = [*earlier, (frame.time_s, *frame.picture.origin)]
+            yield frame
+
+    def to_source(self, times_s: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """Boxes [T, (left, top, right, bottom)] on frames that were read, as they lie in the picture with its bars."""
+        origins = np.array(self._origins)
+        return boxes + np.tile(origins[np.searchsorted(origins[:, 0], times_s, "right") - 1, 1:], 2)
+
+    def pictures(self, wanted: np.ndarray) -> Iterator[Frame]:
+        """The source's frames that are marked in `wanted`, deinterlaced, with their repeats and bars."""
+        mode = self._settings.deinterlace
+        frames = self._decoded(wanted)
+        if mode != "never":
+            frames = deinterlace(frames, mode == "always" or self._info.combed)
+        for number, frame in frames:
+            yield Frame(float(self._times_s[number]), Picture(frame, self._info.pixel_aspect))
+
+    def _decoded(self, wanted: np.ndarray) -> Iterator[tuple[int, av.VideoFrame]]:
+        """After a fault of the decoder, the rest is decoded again in software."""
+        if self._path.is_dir():
+            yield from decode_folder(self._path, wanted)
+            return
+        left = wanted.copy()
         for nvdec in (self._nvdec, False):
+            done = -1
             try:
-                for frame in self._thinned(start_s, end_s, nvdec):
-                    if frame.time_s > last_s:
-                        last_s = frame.time_s
-                        yield frame
-                return
-            except _DecoderFault as fault:
+                for done, frame in decode_file(self._path, self._timeline, left, self._threads, nvdec):
+                    self.used_nvdec |= nvdec and frame.format.name in ("nv12", "p010le")
+                    yield done, frame
+                if not nvdec:
+                    return
+                cause = _NO_FRAME  # NVDEC may also fail by giving nothing
+            except DecoderFault as fault:
                 cause = str(fault)
+            left[: done + 1] = False
+            if not left.any():
+                return
         raise VideoError(cause)
 
-    def _thinned(self, start_s: float, end_s: float, nvdec: bool) -> Iterator[Frame]:
-        with _open(self._path, nvdec) as (container, stream):
-            pixel_aspect = float(stream.sample_aspect_ratio or 1)
-            if not 0.2 <= pixel_aspect <= 5:
-                raise VideoError(f"its pixels are said to be {pixel_aspect:g} times as wide as tall")
-            stated_s = _stated_duration_s(container, stream)
-            time_s, kept_s = start_s, -math.inf
-            for time_s, frame in self._decode(container, stream, start_s, end_s, nvdec):
-                if time_s >= end_s:
-                    return
-                if time_s >= start_s and time_s - kept_s >= self._min_gap_s:
-                    _check_size(frame.width, frame.height)
-                    kept_s = time_s
-                    yield Frame(time_s, Picture(frame, pixel_aspect))
-            if kept_s == -math.inf and start_s <= 0:
-                raise _DecoderFault(_NO_FRAME)
-            if stated_s is not None and time_s < stated_s - max(0.5, 2 / self.source_fps):
-                self.warning = f"truncated: it ends at {time_s:.1f} s of a stated {stated_s:.1f} s"
-
-    def _decode(
-        self, container: InputContainer, stream: av.VideoStream, start_s: float, end_s: float, nvdec: bool
-    ) -> Iterator[tuple[float, av.VideoFrame]]:
-        stream.codec_context.thread_type = "AUTO"
-        stream.codec_context.thread_count = min(self._threads, 4)
-        origin_s = _origin_s(stream)
-        if start_s > 0 and stream.start_time is not None:
-            _seek(container, stream, origin_s + start_s)
-        time_s = -1 / self.source_fps
-        reordered = container.format.name == "avi"
-        packets_due = frames_found = 0  # between `start_s` and `end_s`
-        for packet in _packets(container, stream):
-            if packet and packet.pts is not None:
-                packets_due += start_s <= packet.pts * stream.time_base - origin_s < end_s
-            try:
-                frames = stream.decode(packet)
-            except av.FFmpegError as error:
-                # NVDEC's own faults look like damage, so only software may call a file damaged.
-                if nvdec or isinstance(error, _DECODER_FAULTS):
-                    raise _DecoderFault(f"the decoder failed near {max(time_s, 0):.1f} s: {error.strerror}") from None
-                self.warning = f"damaged near {max(time_s, 0):.1f} s; the readable frames were used"
-                continue
-            for frame in frames:
-                # AVI stores no presentation times, and FFmpeg's guess at them is wrong around B-frames.
-                stamp = frame.dts if reordered else frame.pts
-                if stamp is None or stream.start_time is None:
-                    time_s += 1 / self.source_fps
-                else:
-                    stated_s = float(stamp * stream.time_base) - origin_s
-                    if stated_s < time_s - 1:  # joined recordings: the clock goes on a second later, ending tracks
-                        origin_s, stated_s = origin_s - (time_s + 1 - stated_s), time_s + 1
-                    time_s = stated_s
-                if time_s >= end_s and packets_due and not frames_found:
-                    raise _DecoderFault(_NO_FRAME)
-                frames_found += time_s >= start_s
-                yield time_s, frame
-        if packets_due and not frames_found:
-            raise _DecoderFault(_NO_FRAME)
+    def _checked(self, frames: Iterator[Frame], due_s: np.ndarray) -> Iterator[Frame]:
+        """Compares the frames that were decoded with those that the file holds."""
+        read_s = []
+        for frame in frames:
+            read_s.append(frame.time_s)
+            yield frame
+        if len(due_s) and not read_s:
+            raise VideoError(_NO_FRAME)
+        lost_s = np.setdiff1d(due_s, read_s)
+        if len(lost_s) and not self.warning:
+            self.warning = f"damaged near {lost_s[0]:.1f} s: {len(lost_s)} of {len(due_s)} frames cannot be decoded"
 
 
-@contextmanager
-def _open(path: Path, nvdec: bool = False) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
-    try:
-        container = av.open(f"file:{path}", container_options=options, hwaccel=HWAccel("cuda") if nvdec else None)
-    except (av.FFmpegError, OSError, RuntimeError) as error:
-        if nvdec:
-            raise _DecoderFault(f"NVDEC cannot open it: {error}") from None
-        raise VideoError(_why_unreadable(path, error)) from None
-    with container:
-        streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-        if not streams:
-            raise VideoError("it has audio only, no video" if container.streams.audio else "it has no video stream")
-        stream = streams[0]
-        if stream.codec_context is None:
-            raise VideoError("FFmpeg has no decoder for its video codec")
-        if stream.codec_context.width:
-            _check_size(stream.codec_context.width, stream.codec_context.height)
-        yield container, stream
+def _thinned(frames: Iterator[Frame], fps: float) -> Iterator[Frame]:
+    """The first frame in each period of the clock, for frames that come at uneven times."""
+    return (next(period) for _, period in groupby(frames, lambda frame: math.floor((frame.time_s + 1e-3) * fps)))
 
 
-def _why_unreadable(path: Path, error: Exception) -> str:
-    try:
-        with path.open("rb") as file:
-            head = file.read(1024).lower()
-    except OSError as failure:
-        return f"it cannot be opened: {failure.strerror}"
-    if not head:
-        return "the file is empty"
-    for kind, marks in _NOT_VIDEO.items():
-        if any(mark in head for mark in marks):
-            return f"it is not a video but {kind}"
-    if head.startswith((b"id3", b"flac")) or head[8:12] == b"wave":
-        return "it has audio only, no video"
-    if head[4:8] == b"ftyp":
-        return "it is an MP4 whose index is missing or damaged, as after an unfinished download or recording"
-    return f"it is not a video in a supported container ({getattr(error, 'strerror', error)})"
+def _samples(reader: VideoReader, contents: Contents, settings: VideoSettings) -> list[Sample]:
+    """Look at motion in one place of a short video, and in up to three of a long one."""
+    timeline = contents.timeline
+    times_s, fps = timeline.times_s(), timeline.fps
+    count, length = len(times_s), round(_SAMPLE_S * fps)
+    # Decoding can begin only at a keyframe, so a sample does too.
+    packets = np.union1d([0], timeline.entries.unpack()[:, 0])
+    lead = 0 if timeline.in_display_order else MAX_REORDER
+    starts = np.where(packets, timeline.frame_of_packet()[packets].clip(0) + lead, 0).clip(0, count - 1)
+    spent = np.concatenate([[0], contents.activity.cumsum()])
+    activity = spent[np.minimum(packets + length, len(spent) - 1)] - spent[packets]
+    order = np.argsort(-activity, kind="stable")
+    busiest = order[np.sort(np.unique(starts[order] * _SAMPLED_PARTS // count, return_index=True)[1])]
+    budget = round(_MAX_SAMPLED_S * fps)
+
+    def within_budget(_: Frame) -> bool:
+        nonlocal budget
+        budget -= 1
+        return budget >= 0
+
+    samples: list[Sample] = []
+    for start in starts[busiest]:
+        wanted = np.zeros(count, bool)
+        wanted[start : starts[starts >= start + length].min(initial=count)] = True
+        frames = takewhile(within_budget, reader.pictures(wanted))
+        if sample := sample_motion(frames, fps, settings.max_repeat_change):
+            samples.append(sample)
+        if budget < 0 or len(samples) >= (1 if count < 30 * fps else 3):
+            break
+    return samples
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS or min(width, height) < MIN_SIDE_PX:
-        raise VideoError(f"its resolution of {width}x{height} is outside the limits, {MIN_SIDE_PX} px a side to 8K")
+def _real_fps(samples: list[Sample], fps: float) -> float | None:
+    """The real rate of a video that is mostly padded."""
+    shares = [sample.real_share for sample in samples if sample.real_share < 1]
+    if len(shares) <= len(samples) / 2:
+        return None
+    measured = statistics.median_high(shares) * fps
+    usual = round(measured) if measured > 15 else round(2 * measured) / 2
+    return usual if abs(usual / measured - 1) < 0.025 else measured
 
 
-def _frame_rate(container: InputContainer, stream: av.VideoStream) -> float:
-    """The stated rate, unless the first packets belie it, as in screen recordings and video with pauses."""
-    stated = float(stream.guessed_rate or stream.average_rate or 25)
-    packets = islice(_packets(container, stream), _RATE_SAMPLE_PACKETS)
-    stamps = [packet.pts for packet in packets if packet and packet.pts is not None]
-    gaps_s = np.diff(np.unique(stamps)) * float(stream.time_base)
-    if stream.start_time is None or len(gaps_s) < 8:
-        return stated
-    measured = float(1 / gaps_s[gaps_s < 1.9 * np.median(gaps_s)].mean())
-    return stated if abs(measured / stated - 1) < 0.05 else measured
-
-
-def _origin_s(stream: av.VideoStream) -> float:
-    return float((stream.start_time or 0) * stream.time_base)
-
-
-def _stated_duration_s(container: InputContainer, stream: av.VideoStream) -> float | None:
-    if container.format.name == "avi" and stream.frames:  # a cut AVI's duration is re-estimated; its count is not
-        return float(stream.frames * stream.time_base)
-    if stream.duration:
-        return float(stream.duration * stream.time_base)
-    # Matroska states one duration for all its streams, and the sound may outlast the picture.
-    if container.duration and len(container.streams) == 1:
-        return container.duration / av.time_base - _origin_s(stream)
+def _shortfall(contents: Contents, duration_s: float) -> str | None:
+    if contents.stated_s is not None:
+        return f"{TRUNCATED}: it ends at {duration_s:.1f} s of a stated {contents.stated_s:.1f} s"
+    if contents.unread_share > _MAX_UNREAD_SHARE:
+        return (
+            f"{contents.unread_share:.0%} of the file is not part of its video stream, and was not read. "
+            "If it was joined from unlike recordings, build those one by one"
+        )
     return None
 
 
-def _seek(container: InputContainer, stream: av.VideoStream, time_s: float) -> None:
-    """Go to a keyframe before a time. Containers with no index land anywhere, so look and step further back."""
-    lead_s = 0.0
-    while time_s - lead_s > _origin_s(stream):
-        target = int((time_s - lead_s) / stream.time_base)
-        try:
-            container.seek(target, stream=stream)
-        except av.FFmpegError:  # beyond the end of a truncated file
-            key = None
-        else:
-            key = next((packet for packet in _packets(container, stream) if packet and packet.is_keyframe), None)
-        if key is not None and (key.pts or key.dts or 0) * stream.time_base <= time_s:
-            container.seek(target, stream=stream)
-            return
-        lead_s = 2 * lead_s + 2
-    container.seek(stream.start_time or 0, stream=stream)
-
-
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet | None]:
-    """Every readable packet, and then None, which drains the decoder."""
-    with suppress(av.FFmpegError):  # reading ends here, and the reader reports the file as truncated
-        yield from (packet for packet in container.demux(stream) if packet.size)
-    yield None
-
-
-def _packet_times(path: Path) -> np.ndarray:
-    with _open(path) as (container, stream):
-        stamps = [packet.pts for packet in _packets(container, stream) if packet and not packet.is_discard]
-        if stream.start_time is None or None in stamps:
-            return np.arange(len(stamps)) / VideoReader(path, VideoSettings()).source_fps
-        return np.sort(np.array(stamps, float)) * float(stream.time_base) - _origin_s(stream)
+def _notes(info: VideoInfo, contents: Contents, samples: list[Sample], settings: VideoSettings) -> Iterator[str]:
+    fps = contents.timeline.fps
+    if not contents.states_rate and not settings.fps:
+        yield f"it states no frame rate, so {ASSUMED_FPS} fps is assumed. Give the real one with --set video.fps=N"
+    if contents.has_timestamps and settings.fps and abs(settings.fps / fps - 1) > 0.02:
+        yield f"it has timestamps of its own ({fps:.4g} fps), so video.fps does not apply to it"
+    if info.real_fps:
+        yield f"it repeats frames to fill {fps:.4g} fps, and is read at its real {info.real_fps:.3g} fps"
+    elif any(sample.real_share < 1 for sample in samples):
+        yield "a part of it repeats frames. Cut that part into a file of its own to have it read at its real rate"
+    if info.combed:
+        yield "it is interlaced without being flagged so, and is deinterlaced (video.deinterlace)"
+    for pixel_aspect, sizes in _SQUEEZED_SIZES.items():
+        if (info.width, info.height) in sizes and info.pixel_aspect == 1 and not settings.pixel_aspect:
+            yield (
+                f"recorders squeeze their picture into {info.width}x{info.height}, and this file states no pixel "
+                f"aspect. If people look too {'thin' if pixel_aspect > 1 else 'wide'}, build it with "
+                f"--set video.pixel_aspect={pixel_aspect}"
+            )

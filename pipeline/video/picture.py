@@ -1,5 +1,6 @@
 """A decoded picture, kept as YUV planes. Only the parts that a model looks at are turned into RGB."""
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,10 @@ import numpy as np
 
 PAD_GREY = 127
 _FULL_RANGE = 2
+_UNSPECIFIED, _YCGCO = 2, 8
 # Luma weights of red and blue, by FFmpeg's colour space number. Others are read as BT.601.
-_LUMA_WEIGHTS = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
+# BT.2020's constant luminance (10) and ICtCp (14) are not linear; its plain matrix (9) is near enough to find people.
+_LUMA_WEIGHTS = {1: (0.2126, 0.0722)} | dict.fromkeys((9, 10, 14), (0.2627, 0.0593))
 _PLANAR_FORMATS = {"yuv420p", "yuvj420p"}
 # Larger pictures are shrunk to this. The look-ahead holds about 130 of them, and the detector sees far fewer pixels.
 _MAX_HELD_PIXELS = 2560 * 1440
@@ -22,9 +25,14 @@ def _as_planar(frame: av.VideoFrame) -> av.VideoFrame:
     if shrink == 1 and frame.format.name in _PLANAR_FORMATS:
         return frame
     width, height = round(frame.width * shrink), round(frame.height * shrink)
+    # FFmpeg's scaler refuses some colour tags, though it has only to resample. So they are taken off meanwhile.
+    colorspace, frame.colorspace = frame.colorspace, _UNSPECIFIED
+    frame.color_primaries = frame.color_trc = _UNSPECIFIED
     if frame.format.is_rgb or frame.format.has_palette:
         return frame.reformat(width, height, "yuv420p", dst_colorspace="ITU601", dst_color_range="MPEG", threads=1)
-    return frame.reformat(width, height, "yuv420p", threads=1)
+    planar = frame.reformat(width, height, "yuv420p", threads=1)
+    planar.colorspace = frame.colorspace = colorspace
+    return planar
 
 
 class Picture:
@@ -44,6 +52,16 @@ class Picture:
         ][turns]
         # From display (x, y, 1) to the stored picture, on which both axes run from 0 to 1.
         self.to_stored = np.array(unturn) / [[wide], [height]]
+        self.origin = (0, 0)  # where its top left corner lies in the source's picture
+
+    def cropped(self, left: float, top: float, right: float, bottom: float) -> "Picture":
+        """A part, given in shares of the stored picture. It has the same planes, and its own coordinates."""
+        corners = np.linalg.solve(self.to_stored[:, :2], [[left, right], [top, bottom]] - self.to_stored[:, 2:])
+        (x, far_x), (y, far_y) = np.sort(corners).round().astype(int).tolist()
+        part = copy.copy(self)
+        part.width, part.height, part.origin = far_x - x, far_y - y, (self.origin[0] + x, self.origin[1] + y)
+        part.to_stored = self.to_stored @ [[1, 0, x], [0, 1, y], [0, 0, 1]]
+        return part
 
     @cached_property
     def planes(self) -> list[np.ndarray]:
@@ -65,6 +83,8 @@ class Picture:
                 [1, 2 * (1 - blue), 0],
             ]
         )
+        if self._planar.colorspace == _YCGCO:
+            mix = np.array([[1.0, -1, 1], [1, 1, 0], [1, -1, -1]])
         full = self._planar.color_range == _FULL_RANGE or self._planar.format.name == "yuvj420p"
         mix *= 1 if full else [255 / 219, 255 / 224, 255 / 224]
         return np.column_stack([mix, -mix @ [0 if full else 16, 128, 128]])
@@ -99,6 +119,7 @@ class Crop:
     region: np.ndarray  # left, top, right, bottom in display pixels
     place: tuple[int, int, int, int]  # the same, on the canvas
     canvas: tuple[int, int]  # width, height
+    greyed: tuple[tuple[int, int, int, int], ...] = ()  # rectangles of the canvas that are painted out, like `place`
 
     @classmethod
     def fitted(cls, picture: Picture, region: np.ndarray, canvas: tuple[int, int], stretch: bool = False) -> "Crop":
@@ -113,6 +134,8 @@ class Crop:
         left, top, right, bottom = self.place
         image = np.full((self.canvas[1], self.canvas[0], 3), PAD_GREY, np.uint8)
         image[top:bottom, left:right] = self.picture.rgb(self.region, right - left, bottom - top)
+        for left, top, right, bottom in self.greyed:
+            image[top:bottom, left:right] = PAD_GREY
         return image
 
     def to_display(self, points: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Reading videos' headers in a process of its own, so that a file which crashes FFmpeg cannot take the driver along."""
+"""Probing videos in other processes, so that a file which crashes FFmpeg cannot take the driver along."""
 
 import pickle
 import subprocess
@@ -8,29 +8,30 @@ from contextlib import suppress
 from pathlib import Path
 
 from gaitlu.pipeline.errors import VideoError
-from gaitlu.pipeline.video.decode import VideoInfo, VideoSettings, probe
+from gaitlu.pipeline.hardware import usable_cores
+from gaitlu.pipeline.video.decode import VideoInfo, probe
+from gaitlu.pipeline.video.settings import VideoSettings
 
 COMMAND = [sys.executable, "-P", "-m", "gaitlu.pipeline.video.prober"]
+PROBE_TIMEOUT_S = 3600.0  # a probe reads the whole file, which may be on a slow disk
+_MAX_PROCESSES = 8
 
 
 class Prober:
-    """Any thread may call it. The process starts on first use, and again after a crash."""
+    """Any thread may call it. Processes start as they are needed, and again after a crash."""
 
-    def __init__(self, settings: VideoSettings, timeout_s: float) -> None:
+    def __init__(self, settings: VideoSettings, timeout_s: float = PROBE_TIMEOUT_S) -> None:
         self._settings = settings
         self._timeout_s = timeout_s
-        self._process: subprocess.Popen[bytes] | None = None
-        self._turn = threading.Lock()
+        self._turns = threading.Semaphore(min(_MAX_PROCESSES, max(1, usable_cores() // 2)))
+        self._idle: list[subprocess.Popen[bytes]] = []
+        self._busy: set[subprocess.Popen[bytes]] = set()
+        self._lock = threading.Lock()
         self._closed = False
 
     def __call__(self, path: Path) -> VideoInfo:
-        with self._turn:
-            if self._closed:
-                raise VideoError("stopped")
-            # In its own session, it does not get the terminal's Ctrl-C. It ends when its input does.
-            process = self._process = self._process or subprocess.Popen(
-                COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-            )
+        with self._turns:
+            process = self._take()
             assert process.stdin and process.stdout
             watchdog = threading.Timer(self._timeout_s, process.kill)
             watchdog.daemon = True
@@ -40,26 +41,49 @@ class Prober:
                 process.stdin.flush()
                 answer: VideoInfo | str = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
-                self._end()
+                _end(process)
                 answer = f"opening it crashed the decoder, or took over {self._timeout_s:g} s"
             finally:
                 watchdog.cancel()
+                self._give_back(process)
         if isinstance(answer, str):
             raise VideoError(answer)
         return answer
 
     def close(self) -> None:
-        self._closed = True
-        if process := self._process:
-            process.kill()  # frees a thread that waits for an answer
-        with self._turn:
-            self._end()
+        with self._lock:
+            self._closed = True
+            for process in self._busy:
+                process.kill()  # frees the thread that waits for its answer
+            while self._idle:
+                _end(self._idle.pop())
 
-    def _end(self) -> None:
-        if self._process:
-            with suppress(OSError), self._process:
-                self._process.kill()
-            self._process = None
+    def _take(self) -> subprocess.Popen[bytes]:
+        with self._lock:
+            if self._closed:
+                raise VideoError("stopped")
+            # In its own session, a process does not get the terminal's Ctrl-C. It ends when its input does.
+            pipe = subprocess.PIPE
+            process = (
+                self._idle.pop()
+                if self._idle
+                else subprocess.Popen(COMMAND, stdin=pipe, stdout=pipe, start_new_session=True)
+            )
+            self._busy.add(process)
+            return process
+
+    def _give_back(self, process: subprocess.Popen[bytes]) -> None:
+        with self._lock:
+            self._busy.remove(process)
+            if self._closed or process.poll() is not None:
+                _end(process)
+            else:
+                self._idle.append(process)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:
+        process.kill()
 
 
 def _serve() -> None:

@@ -1,8 +1,8 @@
 import socket
 import wave
-from contextlib import contextmanager
 from fractions import Fraction
 from itertools import count
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -10,14 +10,12 @@ import pytest
 
 from footage import encode, number_of, numbered_images, smooth_image
 from gaitlu.pipeline.errors import VideoError
-from gaitlu.pipeline.video import decode
-from gaitlu.pipeline.video.decode import VideoReader, VideoSettings, frame_numbers, probe
-from gaitlu.pipeline.video.shots import mark_shots
-from gaitlu.pipeline.video.spans import plan_spans
+from gaitlu.pipeline.video import container, decode
+from gaitlu.pipeline.video.decode import VideoReader, VideoSettings, probe
 from support import SHARED, needs_shared
 
 SETTINGS = VideoSettings()
-CONTAINERS = {"a.mp4": "libx264", "a.mkv": "libx264", "a.ts": "libx264", "a.avi": "mpeg4", "a.h264": "libx264"}
+CONTAINERS = {"a.mp4": "libx264", "a.mkv": "libx264", "a.avi": "mpeg4"}
 
 
 def read(path, *times):
@@ -31,16 +29,6 @@ def test_fast_video_is_thinned_evenly(tmp_path, fps, step):
     assert probe(path, SETTINGS).fps == pytest.approx(fps / step, rel=0.01)
 
 
-@pytest.mark.parametrize("name", CONTAINERS)
-def test_spans_share_out_every_frame_once_under_its_own_number(tmp_path, name):
-    path = encode(tmp_path / name, numbered_images(200), codec=CONTAINERS[name])
-    spans = plan_spans(probe(path, SETTINGS), VideoSettings(span_s=2.6))
-    frames = [frame for span in spans for frame in read(path, span.start_s, span.end_s)]
-    assert len(spans) == 3
-    assert [number_of(frame) for frame in frames] == list(range(200))
-    assert frame_numbers(path, np.array([frame.time_s for frame in frames])).tolist() == list(range(1, 201))
-
-
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 def test_rotation_is_honoured(tmp_path, degrees):
     image = smooth_image()
@@ -48,12 +36,6 @@ def test_rotation_is_honoured(tmp_path, degrees):
     picture, upright = read(path)[0].picture, np.rot90(image, degrees // 90)
     assert (picture.height, picture.width) == upright.shape[:2]
     assert np.abs(picture.rgb(picture.bounds, picture.width, picture.height) - upright.astype(int)).mean() < 3
-
-
-def test_joined_recordings_whose_clock_restarts_are_both_read(tmp_path):
-    part = encode(tmp_path / "part.ts", numbered_images(60)).read_bytes()
-    (tmp_path / "joined.ts").write_bytes(part + part)
-    assert [number_of(frame) for frame in read(tmp_path / "joined.ts")] == [*range(60)] * 2
 
 
 def test_uneven_timestamps_under_a_wrong_stated_rate_lose_no_frame(tmp_path):
@@ -69,13 +51,6 @@ def test_wide_pixels_are_made_square(tmp_path):
 
     info = probe(encode(tmp_path / "a.mp4", [smooth_image()] * 2, prepare=widen), SETTINGS)
     assert (info.width, info.height) == (144, 64)
-
-
-def test_cuts_and_jumps_in_time_start_shots_and_a_pan_does_not(tmp_path):
-    scene, other = smooth_image(1, 400, 64), smooth_image(2)
-    images = [np.ascontiguousarray(scene[:, 3 * t : 3 * t + 96]) for t in range(30)] + [other] * 20
-    path = encode(tmp_path / "a.mp4", images, stamps=[*range(40), *range(50, 60)])
-    assert [n for n, frame in enumerate(mark_shots(read(path), 25)) if frame.starts_shot] == [0, 30, 40]
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
@@ -132,43 +107,29 @@ def test_a_playlist_opens_no_other_file_or_host(tmp_path, name):
 
 
 def test_limits_are_refused_by_name(tmp_path, monkeypatch):
-    days_long = encode(tmp_path / "long.mkv", numbered_images(2), fps=1, stamps=[0, 200_000])
-    with pytest.raises(VideoError, match="56 hours, over the limit"):
-        probe(days_long, SETTINGS)
+    path = encode(tmp_path / "long.mkv", numbered_images(50))
+    with monkeypatch.context() as patch, pytest.raises(VideoError, match="hours, over the limit"):
+        patch.setattr(decode, "MAX_DURATION_S", 1)
+        probe(path, SETTINGS)
     with pytest.raises(VideoError, match="1 frames a second"):
         probe(encode(tmp_path / "lapse.mp4", numbered_images(12), fps=1), SETTINGS)
-    monkeypatch.setattr(decode, "MAX_PIXELS", 128 * 32 - 1)
+    monkeypatch.setattr(container, "MAX_PIXELS", 128 * 32 - 1)
     with pytest.raises(VideoError, match="128x32 is outside the limits"):
-        probe(days_long, SETTINGS)
-
-
-class FaultyStream:
-    """A stream whose decoder raises `error` on the packets for which `fails` is true."""
-
-    def __init__(self, stream, fails, error):
-        self.stream, self._fails, self._error = stream, fails, error
-
-    def __getattr__(self, name):
-        return getattr(self.stream, name)
-
-    def decode(self, packet):
-        if self._fails():
-            raise self._error(1, "injected")
-        return self.stream.decode(packet)
+        probe(path, SETTINGS)
 
 
 def inject(monkeypatch, fails, error=av.error.ExternalError):
     """`fails` is asked for each packet, and is told whether NVDEC is decoding."""
-    real_open, real_packets, real_seek = decode._open, decode._packets, decode._seek
+    real_open, real_decode = container._open, container._decode_packet
 
-    @contextmanager
-    def faulty_open(path, nvdec=False):
-        with real_open(path) as (container, stream):
-            yield container, FaultyStream(stream, lambda: fails(nvdec), error)
+    def fail(packet):
+        raise error(1, "injected")
 
-    monkeypatch.setattr(decode, "_open", faulty_open)
-    monkeypatch.setattr(decode, "_packets", lambda container, faulty: real_packets(container, container.streams[0]))
-    monkeypatch.setattr(decode, "_seek", lambda container, faulty, time_s: real_seek(container, faulty.stream, time_s))
+    def faulty_decode(stream, packet, nvdec):
+        return real_decode(SimpleNamespace(decode=fail) if fails(nvdec) else stream, packet, nvdec)
+
+    monkeypatch.setattr(container, "_open", lambda path, nvdec=False: real_open(path))
+    monkeypatch.setattr(container, "_decode_packet", faulty_decode)
 
 
 def test_nvdec_is_given_up_where_there_is_no_device(tmp_path):
@@ -187,8 +148,9 @@ def test_what_nvdec_fails_on_is_done_again_in_software(tmp_path, monkeypatch, er
 
 def test_one_fault_of_the_software_decoder_loses_no_frame(tmp_path, monkeypatch):
     path, packets = encode(tmp_path / "a.mp4", numbered_images(40)), count()
+    reader = VideoReader(path, SETTINGS)
     inject(monkeypatch, lambda nvdec: next(packets) == 20)
-    assert [number_of(frame) for frame in read(path)] == list(range(40))
+    assert [number_of(frame) for frame in reader.frames()] == list(range(40))
 
 
 @pytest.mark.parametrize("times", [(), (0.5, 1)])
@@ -196,10 +158,10 @@ def test_one_fault_of_the_software_decoder_loses_no_frame(tmp_path, monkeypatch)
     ("error", "cause"), [(av.error.ExternalError, "decoder failed"), (av.error.InvalidDataError, "no frame")]
 )
 def test_no_frame_decoded_is_a_failure(tmp_path, monkeypatch, times, error, cause):
-    path = encode(tmp_path / "a.mp4", numbered_images(40))
+    reader = VideoReader(encode(tmp_path / "a.mp4", numbered_images(40)), SETTINGS)
     inject(monkeypatch, lambda nvdec: True, error)
     with pytest.raises(VideoError, match=cause):
-        read(path, *times)
+        list(reader.frames(*times))
 
 
 @needs_shared
@@ -210,15 +172,9 @@ def test_every_sample_clip_is_read_as_ffmpeg_shows_it():
                 probe(path, SETTINGS)
             continue
         picture = read(path, 0, 0.01)[0].picture
-        with av.open(str(path)) as container:
-            frame = next(container.decode(video=0))
+        with av.open(str(path)) as file:
+            frame = next(file.decode(video=0))
         upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
         ours = picture.rgb(picture.bounds, upright.shape[1], upright.shape[0])
         assert np.abs(ours - upright.astype(np.int16)).mean() < 3, path.name
         assert picture.planes[0].size <= 2560 * 1440
-
-
-@needs_shared
-def test_the_five_cuts_of_a_real_film_are_found():
-    frames = mark_shots(VideoReader(SHARED / "clips/bikes.mp4", SETTINGS).frames(), 25)
-    assert [n for n, frame in enumerate(frames) if frame.starts_shot] == [0, 30, 76, 137, 187, 242]

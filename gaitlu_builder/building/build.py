@@ -28,7 +28,7 @@ from gaitlu.pipeline.funnel import Funnel
 from gaitlu.pipeline.models.bundle import ModelBundle, prepare_models
 from gaitlu.pipeline.signals import interruptible, stop_requests
 from gaitlu.pipeline.video.spans import Span
-from gaitlu.sources import Listing, expand, read_sources
+from gaitlu.sources import HostLimit, Listing, expand, read_sources
 
 PathLike = str | os.PathLike[str]
 Videos = PathLike | Iterable[PathLike]
@@ -94,6 +94,7 @@ class BuildRun:
 
     def into(self, store: Store, audit: Path | None = None) -> BuildResult:
         started_s, settings, listing = time.perf_counter(), self.settings, self._read_inputs()
+        self._hosts = HostLimit(settings.fetch)
         check_destination(store)
         if audit:
             prepare_audit_folder(audit, store)
@@ -108,7 +109,7 @@ class BuildRun:
             with open_ledger(store) as ledger:
                 wanted = describe_build(pipeline, bundle.hashes)
                 writer = DatasetWriter(store, ledger, wanted, settings.commit.every_s, note)
-                listing = expand(listing, settings.fetch, _KeptPlaylists(ledger))  # type: ignore[arg-type]
+                listing = expand(listing, settings.fetch, _KeptPlaylists(ledger), self._hosts)  # type: ignore[arg-type]
                 ledger.save()
                 plan = self.plan(listing, writer)
                 try:
@@ -153,7 +154,7 @@ class BuildRun:
         """Returns the count of frames read. The first videos are fetched and probed while Ray starts."""
         settings, machines = self.settings, self.machines
         self.progress.say(f"Videos to work on: {len(plan.wanted):,}. Device: {machines.device}.{machines.remark}")
-        with closing(Downloader(plan.wanted, downloads, settings)) as downloader, stop_requests() as stop:
+        with closing(Downloader(plan.wanted, downloads, settings, self._hosts)) as downloader, stop_requests() as stop:
             downloader.start_more(SPARE_VIDEOS)
             from gaitlu.cluster.pool import Pool  # imports Ray, which a build with nothing to do is spared
 

@@ -12,11 +12,10 @@ from queue import SimpleQueue
 from gaitlu.building.settings import JobSettings
 from gaitlu.cluster.tasks import VideoFile
 from gaitlu.pipeline.errors import VideoError
-from gaitlu.pipeline.video.prober import Prober
-from gaitlu.sources import HostLimit, Source, fetch, fingerprint
+from gaitlu.pipeline.video.prober import PROBE_TIMEOUT_S, Prober
+from gaitlu.sources import HostLimit, Source, fetch, fingerprint, stamp_of
 
 _FILES_AT_ONCE = 4  # being hashed
-_PROBE_S = 600.0  # a video that states no duration is read to its end
 
 
 @dataclass(frozen=True)
@@ -27,23 +26,13 @@ class Arrival:
     fetch_s: float
 
 
-def stamp_of(source: Source) -> str | None:
-    """Changes when the user's own file does. None for a link, and for a file that has gone."""
-    try:
-        status = Path(source.location).stat() if source.kind == "file" else None
-    except (OSError, ValueError):
-        return None
-    return status and f"{status.st_size} {status.st_mtime_ns}"
-
-
 class Downloader:
     """Its methods belong to one thread, and only `close` waits. It empties `folder` first and last."""
 
-    def __init__(self, sources: Sequence[Source], folder: Path, settings: JobSettings) -> None:
+    def __init__(self, sources: Sequence[Source], folder: Path, settings: JobSettings, hosts: HostLimit) -> None:
         self.remaining = len(sources)  # waiting or under way
-        self._folder, self._settings = folder, settings
-        self._hosts = HostLimit(settings.fetch)
-        self._probe = Prober(settings.video, _PROBE_S)
+        self._folder, self._settings, self._hosts = folder, settings, hosts
+        self._probe = Prober(settings.video, PROBE_TIMEOUT_S)
         self._files = deque(source for source in sources if source.kind == "file")
         self._links: dict[str | None, deque[Source]] = {}  # by host, so that a busy one holds up no other
         for source in sources:
@@ -99,7 +88,7 @@ class Downloader:
     def close(self) -> None:
         self._closed = True
         self._probe.close()
-        deadline = time.monotonic() + 1  # a stalled download notices only when its socket times out
+        deadline = time.monotonic() + 1  # a read from object storage cannot be interrupted
         for thread in self._threads.values():
             thread.join(max(0, deadline - time.monotonic()))
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -122,7 +111,7 @@ class Downloader:
                 raise VideoError("stopped")
             self._bytes[folder] += new_bytes
 
-        path = fetch(source, folder, self._settings.fetch, count)
+        path = fetch(source, folder, self._settings.fetch, count, self._hosts)
         fetch_s = time.perf_counter() - started_s
         downloaded = source.kind != "file"
         if downloaded:

@@ -19,9 +19,10 @@ from gaitlu.cluster.tasks import SpanResult
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.video.decode import VideoInfo, VideoSettings
-from gaitlu.pipeline.video.spans import OVERLAP_S, Span
+from gaitlu.pipeline.video.spans import Span, middle_span
 from gaitlu.scratch import scratch_folder
 from gaitlu.sources import Listing
+from gaitlu.sources.expansion import paced_s
 from gaitlu.wording import format_duration, format_size
 
 
@@ -79,8 +80,7 @@ class _SampleRun(BuildRun):
         return BuildPlan(replace(listing, sources=self.sample), writer, self.settings, self.progress, self._middle)
 
     def _middle(self, info: VideoInfo, _: VideoSettings) -> list[Span]:
-        spare_s = info.duration_s - self.settings.estimate.sample_s
-        return [Span(1, spare_s / 2, info.duration_s - spare_s / 2) if spare_s > 2 * OVERLAP_S else Span()]
+        return [middle_span(info, self.settings.estimate.sample_s)]
 
     def observe(self, arrival: Arrival, span: Span, result: SpanResult) -> None:
         self.amounts.append(_whole_video(arrival, span, result, self.machines.device))
@@ -98,6 +98,9 @@ def estimate(videos: Videos, videos_list: PathLike | None, settings: JobSettings
     downloads = parallel if None in hosts else min(parallel, max(1, len(hosts)) * settings.fetch.per_host)
     videos_count, sampled = len(run.sources), len(run.sample)
     total, error = project(run.amounts, sampled, videos_count)
+    total = total._replace(
+        download_s=max(total.download_s, downloads * max(paced_s(run.sources, settings.fetch).values()))
+    )
     return Estimate(videos_count, sampled, failures, total, error, run.machines.device, run.parallel, downloads)
 
 
@@ -112,9 +115,9 @@ def project(samples: Sequence[Amounts], sampled: int, videos: int) -> tuple[Amou
 
 def _whole_video(arrival: Arrival, span: Span, result: SpanResult, device: str) -> Amounts:
     file = arrival.file
-    scale = file.info.duration_s / (span.end_s - span.start_s) if span.index else 1
+    scale = file.info.frames_between(0, math.inf) / max(1, file.info.frames_between(span.start_s, span.end_s))
     return Amounts(
-        footage_s=file.info.duration_s,
+        footage_s=file.info.frames_between(0, math.inf) / file.info.fps,
         work_s=scale * (result.wall_s if device == "cuda" else result.cpu_s),
         download_bytes=file.path.stat().st_size if file.downloaded else 0,
         download_s=arrival.fetch_s,

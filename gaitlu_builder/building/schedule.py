@@ -104,7 +104,7 @@ class Scheduler:
                 continue
             # Otherwise the first span applies the rule itself, or an earlier run has applied it.
             screen = len(work.spans) > 1 and work.untouched and self.settings.video.nobody_s > 0
-            frames = sum(_frames_of(arrival, span) for span in work.spans)
+            frames = sum(arrival.file.info.frames_between(span.start_s, span.end_s) for span in work.spans)
             queue: deque[Span | None] = deque([None] if screen else work.spans)
             self._videos[arrival.file.fingerprint] = ActiveVideo(arrival, work, queue, frames)
             self._admitted, self._admitted_frames = self._admitted + 1, self._admitted_frames + round(frames)
@@ -156,7 +156,7 @@ class Scheduler:
             return
         for done in [span] if span else video.work.spans:
             self._write(self.plan.writer.add, video.work.video, done.index, result)
-            video.frames_left -= _frames_of(video.arrival, done)
+            video.frames_left -= video.arrival.file.info.frames_between(done.start_s, done.end_s)
         self._write(self.plan.writer.commit_if_due)
         self.frames += sum(result.record.funnel.get("frames", {}).values())
         if span:
@@ -187,8 +187,3 @@ class Scheduler:
         videos, workers = len(self.plan.wanted), len(self.pool.loaded())
         done = videos - self._coming() - len(self._videos)
         self.progress.show(self.frames + under_way, total, done, videos, self.plan.writer.added, workers)
-
-
-def _frames_of(arrival: Arrival, span: Span) -> float:
-    info = arrival.file.info
-    return (min(span.end_s, info.duration_s) - span.start_s) * info.fps

@@ -1,7 +1,7 @@
 """Where videos come from: reading lists, expanding folders and playlists, and fetching."""
 
 from gaitlu.sources.expansion import expand
-from gaitlu.sources.fetching import fetch, fingerprint
+from gaitlu.sources.fetching import fetch, fingerprint, stamp_of
 from gaitlu.sources.hosts import HostLimit
 from gaitlu.sources.links import redact
 from gaitlu.sources.lists import read_sources
@@ -19,4 +19,5 @@ __all__ = [
     "parse_source",
     "read_sources",
     "redact",
+    "stamp_of",
 ]

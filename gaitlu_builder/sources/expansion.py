@@ -1,30 +1,34 @@
 """From what the user listed to one source a video."""
 
 import json
-import os
+from collections import Counter
 from collections.abc import Callable, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from threading import Event
 
 from gaitlu.pipeline.errors import SettingsError, VideoError
-from gaitlu.sources import sites, storage
-from gaitlu.sources.extractors import is_one_video, video_id
-from gaitlu.sources.hosts import HostLimit
-from gaitlu.sources.links import VIDEO_SUFFIXES, Link, is_link
-from gaitlu.sources.source import Kind, Listing, Source, file_source, parse_source
-from gaitlu.sources.transfer import FetchSettings, with_retries
+from gaitlu.sources import sites
+from gaitlu.sources.extractors import NO_JAVASCRIPT, has_javascript, is_one_video, video_id
+from gaitlu.sources.folders import folder_videos
+from gaitlu.sources.hosts import HostLimit, interval_s
+from gaitlu.sources.links import Link, is_link, redact
+from gaitlu.sources.source import YOUTUBE, Kind, Listing, Source
+from gaitlu.sources.transfer import FetchSettings
+from gaitlu.wording import format_duration
 
+_NOTABLE_WAIT_S = 600
 _THREADS = 8
 
 
-def expand(listing: Listing, settings: FetchSettings, kept: MutableMapping[str, str]) -> Listing:
+def expand(
+    listing: Listing, settings: FetchSettings, kept: MutableMapping[str, str], hosts: HostLimit | None = None
+) -> Listing:
     """Replace folders, playlists and searches by their videos, and drop repeats.
 
     A folder is listed on every run, so new files join the dataset. A playlist or search is listed once, into `kept`.
     """
     result = Listing([], list(listing.failures), list(listing.notes))
-    limit, stopping = HostLimit(settings), Event()
+    limit, stopping = hosts or HostLimit(settings), Event()
 
     def check_stopping(_: int) -> None:
         if stopping.is_set():
@@ -33,9 +37,9 @@ def expand(listing: Listing, settings: FetchSettings, kept: MutableMapping[str, 
     def ask_site(source: Source) -> list[Source]:
         if is_one_video(source.location):
             return [source]
-        with limit.slot(source):
+        with limit.slot(source, check_stopping):
             check_stopping(0)
-            return with_retries(lambda: sites.list_videos(source, settings), source.host, settings, check_stopping)
+            return limit.request(source.host, lambda: sites.list_videos(source, settings), check_stopping)
 
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -51,14 +55,33 @@ def expand(listing: Listing, settings: FetchSettings, kept: MutableMapping[str, 
                 elif _may_be_playlist(source):
                     members = kept_videos(source, kept.get(source.key) or "[]")
                 else:
-                    members = folder_videos(source, settings)
+                    members = folder_videos(source, settings, result.notes)
                 result.sources += map(source.adopt, members)
             except VideoError as error:
                 result.failures.append((source, str(error)))
     finally:
         stopping.set()
         pool.shutdown(wait=False, cancel_futures=True)
-    return _without_repeats(result)
+    result = _without_repeats(result)
+    result.notes += _host_notes(result.sources, settings)
+    return result
+
+
+def paced_s(sources: list[Source], settings: FetchSettings) -> dict[str | None, float]:
+    """For each host, the least time that its pace allows for fetching these."""
+    counts = Counter(source.host for source in sources)
+    return {host: (count - 1) * interval_s(host, settings) for host, count in counts.items()}
+
+
+def _host_notes(sources: list[Source], settings: FetchSettings) -> list[str]:
+    waits_s = paced_s(sources, settings)
+    notes = [
+        f"{host} is asked for {3600 / interval_s(host, settings):g} videos an hour (fetch.per_hour), "
+        f"so fetching all of its videos takes at least {format_duration(wait_s)}"
+        for host, wait_s in waits_s.items()
+        if wait_s > _NOTABLE_WAIT_S
+    ]
+    return [*notes, NO_JAVASCRIPT] if YOUTUBE in waits_s and not has_javascript() else notes
 
 
 def _may_be_playlist(source: Source) -> bool:
@@ -79,7 +102,9 @@ def _encode(parent: Source, members: list[Source]) -> str:
     for member in members:
         is_public = not member.embedded and is_link(member.location) and not Link(member.location).secrets
         link = member.location if is_public and member.key != parent.key else None
-        rows.append({"key": member.key, "kind": member.kind, "name": member.name, "link": link})
+        rows.append(
+            {"key": member.key, "kind": member.kind, "name": member.name, "link": link, "former_key": member.former_key}
+        )
     return json.dumps(rows)
 
 
@@ -88,7 +113,8 @@ def kept_videos(parent: Source, text: str) -> list[Source]:
     for row in json.loads(text):
         embedded = row["link"] is None and row["key"] != parent.key
         kind: Kind = "site" if embedded else row["kind"]
-        members.append(Source(kind, row["link"] or parent.location, row["name"], row["key"], embedded=embedded))
+        location, former_key = row["link"] or parent.location, row.get("former_key")
+        members.append(Source(kind, location, row["name"], row["key"], embedded=embedded, former_key=former_key))
     return members
 
 
@@ -98,41 +124,14 @@ def blank_entries(text: str, is_forgotten: Callable[[str], bool]) -> str:
     return json.dumps([row | blank if is_forgotten(row["key"]) else row for row in json.loads(text)])
 
 
-def folder_videos(source: Source, settings: FetchSettings) -> list[Source]:
-    """The videos below a folder or a storage prefix. Any other source stands for itself."""
-    if source.kind == "file" and os.path.isdir(source.location):  # noqa: PTH112 (never raises)
-        videos = [file_source(Path(source.location, name)) for name in _video_names(_list_files(source.location))]
-    elif source.kind == "storage" and not Link(source.location).names_a_video:
-        names = with_retries(lambda: storage.list_objects(source.location, settings), None, settings, lambda _: None)
-        if names is None:
-            return [source]
-        videos = [parse_source(f"{source.location.rstrip('/')}/{name}") for name in _video_names(names)]
-    else:
-        return [source]
-    if not videos:
-        raise VideoError(f"the folder holds no video files ({' '.join(VIDEO_SUFFIXES)})")
-    return videos
-
-
-def _list_files(root: str) -> list[str]:
-    def refuse(error: OSError) -> None:
-        raise VideoError(f"cannot list {error.filename}: {error.strerror}")
-
-    names: list[str] = []
-    visited = set()
-    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:  # a link back up the tree
-            subfolders.clear()
-            continue
-        visited.add(real)
-        subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "lost+found"]
-        names += ((Path(folder).relative_to(root) / name).as_posix() for name in files)
-    return names
-
-
-def _video_names(names: list[str]) -> list[str]:
-    """Hidden files are left out: macOS puts a `._clip.mp4` beside every clip that it copies."""
-    return sorted(name for name in names if name.lower().endswith(VIDEO_SUFFIXES) and "/." not in f"/{name}")
+def redact_entries(text: str) -> str:
+    """A kept playlist without the query values that gaitlu 0.1.0 showed, and that may be credentials."""
+    rows = json.loads(text)
+    for row in rows:
+        row["name"] = redact(row["name"])
+        if row["link"] and Link(row["link"]).secrets:
+            row["link"] = None
+    return json.dumps(rows)
 
 
 def _without_repeats(listing: Listing) -> Listing:

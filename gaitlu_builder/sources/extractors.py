@@ -1,8 +1,20 @@
 """What yt-dlp knows about a link without using the network."""
 
 import functools
+import shutil
+import sysconfig
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
+
+NO_JAVASCRIPT = (
+    "yt-dlp has no JavaScript runtime, so YouTube may offer smaller streams or none. "
+    'Install the youtube extra: pip install ".[youtube]"'
+)
+
+
+def has_javascript() -> bool:
+    """Whether deno is in one of the places where yt-dlp looks for it."""
+    return bool(shutil.which("deno", path=sysconfig.get_path("scripts")) or shutil.which("deno"))
 
 
 @functools.cache

@@ -26,6 +26,7 @@ _LABEL_HEADINGS = {
     "condition": re.compile(r"condition"),
     "view": re.compile(r"view(angle)?|angle"),
 }
+_HASH_CELL = re.compile(r"#(\d+|N/A|[A-Z/0]+[!?])")  # a row's number, or a spreadsheet's error
 _QUOTED = re.compile(r"""(?:"(.*?)"|'(.*?)'|\u201c(.*?)\u201d|<(.*?)>)[\s,;]*(?:\s#.*)?""")
 
 
@@ -64,10 +65,10 @@ def _read_list(path: Path, notes: list[str]) -> Iterator[Source]:
                 ]
                 if unused:
                     notes.append(f"{path}: columns not used: {', '.join(unused)}")
-                return _table_sources(path, folder, lines, number, delimiter, columns)
+                return _table_sources(path, folder, lines, number, delimiter, columns, notes)
             if not _is_comment(line) and not os.path.lexists(folder / line.strip()):  # not a folder named `videos`
-                return _line_sources(path, folder, lines, number + 1)
-    return _line_sources(path, folder, lines, 0)
+                return _line_sources(path, folder, lines, number + 1, notes)
+    return _line_sources(path, folder, lines, 0, notes)
 
 
 def _read_lines(path: Path) -> list[str]:
@@ -103,10 +104,12 @@ def _find_columns(headings: list[str], where: str) -> dict[str, int] | None:
 
 
 def _table_sources(
-    path: Path, folder: Path, lines: list[str], header: int, delimiter: str, columns: dict[str, int]
+    path: Path, folder: Path, lines: list[str], header: int, delimiter: str, columns: dict[str, int], notes: list[str]
 ) -> Iterator[Source]:
+    comments = _table_comments(folder, lines, header, delimiter, columns)
+    _note_comments(path, [at for at in comments if _may_be_row(lines[at], delimiter)], notes)
     # Comments are blanked first, since a lone quote in one would swallow the rows after it.
-    body = (f"{'' if _is_comment(line) else line}\n" for line in lines[header + 1 :])
+    body = (f"{'' if at in comments else lines[at]}\n" for at in range(header + 1, len(lines)))
     headings = next(csv.reader([lines[header].lstrip("# ")], delimiter=delimiter, skipinitialspace=True))
     rows = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     line = header + 2
@@ -126,18 +129,54 @@ def _table_sources(
             raise SettingsError(f"{origin} has no link or path")
         subject, condition, view = (values.get(label) or None for label in LABELS)
         source = parse_source(_unquote(values["video"]), folder)
-        yield replace(source, subject=subject, condition=condition, view=view, origin=origin)
+        source = replace(source, origin=origin, has_label_columns=len(columns) > 1)
+        yield replace(source, subject=subject, condition=condition, view=view)
 
 
-def _line_sources(path: Path, folder: Path, lines: list[str], first: int) -> Iterator[Source]:
+def _table_comments(folder: Path, lines: list[str], header: int, delimiter: str, columns: dict[str, int]) -> set[int]:
+    """The lines that start with # and are not rows. A row is one only where it cannot have been commented out."""
+    firsts = {
+        at: _trim(line.partition(delimiter)[0])
+        for at, line in enumerate(lines[header + 1 :], header + 1)
+        if line.strip(f"{delimiter} ")
+    }
+    marked = {at: first for at, first in firsts.items() if _is_comment(lines[at])}
+    if columns["video"] == 0:
+        return {at for at, first in marked.items() if not os.path.lexists(find_path(first, folder))}
+    has_plain_numbers = any(first.isdecimal() for first in firsts.values())  # among 1, 2 and 4, #3 is commented out
+
+    def is_row(first: str) -> bool:
+        if first[1:].isdecimal():
+            return not has_plain_numbers
+        return _HASH_CELL.fullmatch(first) is not None and 0 not in columns.values()  # #N/A is no label
+
+    return {at for at, first in marked.items() if not (is_row(first) and delimiter in lines[at])}
+
+
+def _may_be_row(comment: str, delimiter: str) -> bool:
+    return delimiter in comment and (not comment.lstrip().startswith("# ") or _looks_like_video(comment))
+
+
+def _note_comments(path: Path, indices: list[int], notes: list[str]) -> None:
+    if indices:
+        numbers = ", ".join(str(at + 1) for at in sorted(indices)[:10]) + (" and more" if len(indices) > 10 else "")
+        notes.append(
+            f"{path}: left out as comments, since they start with #: line{'s' * (len(indices) > 1)} {numbers}. "
+            "To have such a row read, put quotes around its first cell"
+        )
+
+
+def _line_sources(path: Path, folder: Path, lines: list[str], first: int, notes: list[str]) -> Iterator[Source]:
     is_headless_table = path.suffix.lower() in (".csv", ".tsv") and not first
 
     def exists(text: str) -> bool:
         return not is_link(text) and os.path.lexists(find_path(text, folder))
 
+    cells = {at: re.split(f"[{_DELIMITERS}]", _trim(line))[0] for at, line in enumerate(lines) if _is_comment(line)}
+    _note_comments(path, [at for at, cell in cells.items() if _HASH_CELL.fullmatch(cell) and not exists(cell)], notes)
     for number, line in enumerate(lines[first:], first + 1):
         text, origin = _trim(line), f"{path}, line {number}"
-        if _is_comment(text) or not text.strip(f'{_DELIMITERS} "'):
+        if (_is_comment(text) and not exists(text)) or not text.strip(f'{_DELIMITERS} "'):
             continue
         if not exists(text):  # a file's own name may hold quotes, commas or ` #`
             quoted = _QUOTED.fullmatch(text)

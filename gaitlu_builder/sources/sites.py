@@ -3,34 +3,45 @@
 import errno
 import itertools
 import logging
+import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.sources.extractors import import_yt_dlp
 from gaitlu.sources.links import Link, is_link, redact
-from gaitlu.sources.source import Source, make_key, parse_source
+from gaitlu.sources.source import Source, link_keys, make_key, parse_source
 from gaitlu.sources.transfer import (
-    FIRST_PAUSE_S,
+    MIN_BYTES_PER_S,
     ByteCounter,
+    Caller,
     FetchSettings,
     Meter,
     TransientError,
     causes,
+    check_not_cut,
+    cut_error,
+    marks_its_end,
     network_error,
+    pause_s,
     stall_error,
     status_error,
+    total_bytes,
 )
 
 Info = dict[str, Any]  # yt-dlp's description of a video, a playlist, or a reference to either
 _REFERENCES = ("url", "url_transparent")
 _MAX_REFERENCES = 5
 _MAX_NESTING = 2  # a channel holds tabs, which hold videos
+_MAX_READ_BYTES = 2**18
+# YouTube announces its limit in a page, and not with a status.
+_RATE_LIMITED = re.compile(r"rate.limited by|available, try again later|confirm you.re not a bot|requiring a captcha")
 # yt-dlp's log would show links with their credentials. Its errors still reach us as exceptions.
 _SILENT = logging.Logger("yt-dlp", logging.CRITICAL)
 
@@ -53,9 +64,14 @@ def find_entry(source: Source, settings: FetchSettings) -> tuple[Source, Info]:
         page = parse_source(source.location)
         entries = _entries(session, page, _describe(session, source.location, _REFERENCES))
         # New entries push the old ones down, so look further than the first listing did.
+        alike = []
         for member, info in itertools.islice(entries, 2 * settings.max_playlist_videos):
             if member.key == source.key:
                 return member, info
+            if member.former_key == (source.former_key or source.key):
+                alike.append((member, info))
+    if len(alike) == 1:  # the page has put a new token on its only link to this file
+        return alike[0]
     raise VideoError("the video is no longer in its page or playlist")
 
 
@@ -78,17 +94,28 @@ def download_video(
         "progress_hooks": [count],
         "match_filter": refuse_live,
     }
-    with _session(source, settings, **options) as session:
+    with _session(source, settings, progress, **options) as session:
         info = info or _describe(session, source.location, ("url",))
         if "entries" in info:
             entries = list(itertools.islice(_entries(session, source, info), 2))
             if len(entries) != 1:
                 raise VideoError("it holds several videos where one was expected: list the link of each")
             info = entries[0][1]
-        downloads = session.process_ie_result(dict(info), download=True).get("requested_downloads") or [{}]
+        result = session.process_ie_result(dict(info), download=True)
+    downloads = result.get("requested_downloads") or [{}]
     if not Path(downloads[0].get("filepath") or folder).is_file():
         raise VideoError("the site gave no video")
-    return Path(downloads[0]["filepath"])
+    path = Path(downloads[0]["filepath"])
+    if session.last_reply and (result | downloads[0]).get("protocol") in ("http", "https"):  # one file, not segments
+        status, headers = session.last_reply
+        if path.stat().st_size < (total_bytes(status, headers) or 0):
+            path.unlink()  # yt-dlp would take it for finished
+            raise cut_error()
+        if not marks_its_end(headers):
+            unproven = path.rename(folder / "unproven")
+            check_not_cut(unproven)
+            unproven.rename(path)
+    return path
 
 
 def _describe(session: Any, link: str, follow: tuple[str, ...], extractor: str | None = None) -> Info:
@@ -121,33 +148,43 @@ def _entries(session: Any, parent: Source, playlist: Info, depth: int = 0) -> It
         if link and is_reference:
             yield parse_source(address), entry
             continue
-        identity = link.identity if link and link.names_a_video else f"{parent.key}:{entry.get('id') or position}"
+        in_page = make_key(f"{parent.key}:{entry.get('id') or position}")
+        key, former_key = link_keys(link) if link and link.names_a_video else (in_page, None)
         name = link.name if link and link.names_a_video else f"{parent.name} (video {position})"
         inherited = {field: playlist.get(field) for field in ("extractor", "extractor_key", "webpage_url")}
-        yield Source("site", parent.location, name, make_key(identity), embedded=True), inherited | entry
+        yield Source("site", parent.location, name, key, embedded=True, former_key=former_key), inherited | entry
 
 
 @contextmanager
-def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterator[Any]:
+def _session(
+    source: Source, settings: FetchSettings, tick: ByteCounter = lambda _: None, **options: Any
+) -> Iterator[Any]:
     """yt-dlp's Python interface reads no configuration file and no browser's cookies."""
     yt_dlp = import_yt_dlp()
-    refusal: VideoError | None = None
+    status: VideoError | None = None  # of the last request. Its downloaders report one as text, without Retry-After.
+    caller = Caller(tick)
 
     class Session(yt_dlp.YoutubeDL):  # type: ignore[name-defined]
+        last_reply = None
+
         def urlopen(self, request: Any) -> Any:
-            """Its downloaders report a bad status as text alone, without Retry-After."""
-            nonlocal refusal
-            refusal = None
+            nonlocal status
+            if isinstance(status, TransientError) and status.is_refusal:  # an extractor would try other ways in
+                raise status
+            status = None
             try:
-                return super().urlopen(request)
+                reply = caller.call(partial(super().urlopen, request), settings.start_timeout_s)
             except yt_dlp.networking.exceptions.HTTPError as error:
-                refusal = status_error(error.status, error.response.headers)
+                status = status_error(error.status, error.response.headers)
                 raise
+            self.last_reply = reply.status, reply.headers
+            reply.read = _timed_read(reply.read, caller, settings)
+            return reply
 
     def pause_before_segment(n: int) -> float:
-        if refusal and not (isinstance(refusal, TransientError) and refusal.retry_after_s is None):
-            raise refusal
-        return min(FIRST_PAUSE_S * 2.0**n, settings.max_wait_s)
+        if status and (not isinstance(status, TransientError) or status.is_refusal):
+            raise status
+        return pause_s(n, settings)
 
     defaults = {
         "logger": _SILENT,
@@ -158,14 +195,15 @@ def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterato
         "cachedir": False,
         "remote_components": [],
         "geo_bypass": False,  # by default it forges a header to get past regional refusals
-        "socket_timeout": settings.timeout_s,
+        "socket_timeout": 2 * settings.start_timeout_s,  # only frees a call that was given up
         "retries": 0,  # ours honour Retry-After; a later attempt resumes the partial file
         "extractor_retries": 0,
+        "extractor_args": {"youtube": {"raise_incomplete_data": ["true"]}},  # or a playlist would just end early
         "fragment_retries": settings.attempts - 1,
         "retry_sleep_functions": {"fragment": pause_before_segment},
         "skip_unavailable_fragments": False,
         # One stream, so nothing needs merging. At equal size: no sound, and the codec that decodes fastest.
-        "format": "bv*",
+        "format": "bv*[format_id!$=-sr][format_id!*=-sr-]",  # sr: upscaled by a model, which invents outlines
         "format_sort": [f"res:{settings.max_height_px}", "+hasaud", "hdr:sdr", "vcodec:h264"],
         "external_downloader": {"default": "native"},
         "ffmpeg_location": os.devnull,
@@ -173,14 +211,38 @@ def _session(source: Source, settings: FetchSettings, **options: Any) -> Iterato
         "updatetime": False,
     }
     try:
-        with Session(defaults | options) as session:
+        with closing(caller), Session(defaults | options) as session:
             yield session
     except (yt_dlp.utils.YoutubeDLError, ValueError, LookupError, TypeError, AttributeError) as error:
         # An extractor that a site's redesign has broken raises any of these, and only that video should fail.
-        raise _explain(error, refusal, source, settings) from None
+        raise _explain(error, status, source, settings) from None
 
 
-def _explain(error: Exception, refusal: VideoError | None, source: Source, settings: FetchSettings) -> Exception:
+def _timed_read(read: Callable[[int], bytes], caller: Caller, settings: FetchSettings) -> Callable[..., bytes]:
+    """A read waits until it is full, however slowly bytes come. So read in pieces, each with a time limit."""
+    received = 0
+
+    def timed(amt: int | None = None) -> bytes:
+        nonlocal received
+        pieces, left = [], math.inf if amt is None or amt < 0 else amt
+        while size := int(min(left, max(1024, received), _MAX_READ_BYTES)):
+            patience_s = settings.timeout_s if received else settings.start_timeout_s
+            if not (piece := caller.call(partial(read, size), patience_s + size / MIN_BYTES_PER_S)):
+                break
+            pieces.append(piece)
+            received, left = received + len(piece), left - len(piece)
+        return b"".join(pieces)
+
+    return timed
+
+
+def _explain(error: Exception, status: VideoError | None, source: Source, settings: FetchSettings) -> Exception:
+    if isinstance(status, TransientError) and status.is_refusal:
+        return status
+    if ours := next((cause for cause in causes(error) if isinstance(cause, VideoError)), None):
+        return ours
+    if _RATE_LIMITED.search(str(error)):
+        return TransientError("the site is limiting how many videos it serves", math.inf, is_refusal=True)
     if any(isinstance(cause, import_yt_dlp().utils.UnsupportedError) for cause in causes(error)):
         return VideoError("the link leads to an HTML page or a file in which yt-dlp finds no video")
     if fault := network_error(error, settings):
@@ -188,16 +250,20 @@ def _explain(error: Exception, refusal: VideoError | None, source: Source, setti
     for code in (errno.ENOSPC, errno.EDQUOT):
         if f"[Errno {code}]" in str(error):
             return OSError(code, os.strerror(code))
-    if refusal and "HTTP Error" in str(error):
-        return refusal
+    if status and "HTTP Error" in str(error):
+        return status
     message = redact(str(error), source.location)
     message = re.sub(r"^ERROR:\s*(\[[^]]*\]\s*(\S+: )?)?|; please report this issue.*", "", message, flags=re.DOTALL)
     if "Requested format is not available" in message:
         return VideoError("the site offers no video stream for it")
     if "Did not get any data blocks" in message or "downloaded file is empty" in message:
         return VideoError("the file is empty")
+    if "Incomplete data" in message:
+        return TransientError("the site sent an incomplete page of the playlist")
     if "Got error" not in message:  # how its downloaders begin a network fault
         return VideoError(message)
     return (
-        stall_error(settings) if "timed out" in message else TransientError(message.replace("Got error", "cut short"))
+        stall_error(settings.timeout_s)
+        if "timed out" in message
+        else TransientError(message.replace("Got error", "cut short"))
     )

@@ -16,6 +16,7 @@ from gaitlu.sources import extractors
 from gaitlu.sources.links import HIDDEN, Link, is_link, redact_mistyped
 
 Kind = Literal["file", "http", "storage", "site"]
+YOUTUBE = "youtube.com"
 _SEARCH = re.compile(r"(?P<site>[a-z]+search(date)?)(\d+|all)?:.+", re.DOTALL)
 _BARE_ADDRESS = re.compile(r"(www\.[\w.-]+|(m\.)?youtube\.com|youtu\.be|vimeo\.com)/", re.IGNORECASE)
 
@@ -31,6 +32,9 @@ class Source:
     view: str | None = None
     origin: str = field(default="", compare=False)  # where it was listed: "urls.txt, line 3"
     embedded: bool = False  # `location` is a page or playlist, and the video is its entry with this key
+    former_key: str | None = field(default=None, compare=False)  # in a ledger of gaitlu 0.1.0, if that is another
+    has_label_columns: bool = field(default=False, compare=False)  # so blank labels erase earlier ones
+    listed_path: str | None = field(default=None, compare=False)  # in its folder, with links not resolved
 
     def __str__(self) -> str:
         return f"{self.name} ({self.origin})" if HIDDEN in self.name and self.origin else self.name
@@ -40,7 +44,11 @@ class Source:
         """The host whose request limits apply. None for local files and object storage, which have none."""
         if self.kind in ("file", "storage"):
             return None
-        return Link(self.location).host.removeprefix("www.") if is_link(self.location) else "search"
+        if not is_link(self.location):
+            site = self.location.partition("search")[0]
+            return YOUTUBE if site == "yt" else f"{site}search"
+        link = Link(self.location)
+        return YOUTUBE if link.is_youtube else link.host.removeprefix("www.")
 
     @property
     def labels(self) -> dict[str, str | None]:
@@ -48,7 +56,14 @@ class Source:
 
     def adopt(self, member: "Source") -> "Source":
         """A video of this folder or playlist, with its labels."""
-        return replace(member, subject=self.subject, condition=self.condition, view=self.view, origin=self.origin)
+        return replace(
+            member,
+            subject=self.subject,
+            condition=self.condition,
+            view=self.view,
+            origin=self.origin,
+            has_label_columns=self.has_label_columns,
+        )
 
 
 @dataclass
@@ -97,10 +112,16 @@ def find_path(text: str, folder: Path) -> Path:
     return next(filter(os.path.lexists, paths), paths[0])
 
 
+def link_keys(link: Link) -> tuple[str, str | None]:
+    """A link's key and its former key."""
+    identity, former = link.identity, link.former_identity
+    return make_key(identity), None if former == identity else make_key(former)
+
+
 def _link_source(text: str) -> Source:
     link = Link(text)
-    if not link.is_web:
-        return Source("storage", text, link.name, make_key(link.identity))
-    if link.names_a_video:
-        return Source("http", text, link.name, make_key(link.identity))
-    return Source("site", text, link.name, make_key(extractors.video_id(text) or link.identity))
+    kind: Kind = "storage" if not link.is_web else "http" if link.names_a_video else "site"
+    if kind == "site" and (video_id := extractors.video_id(text)):
+        return Source(kind, text, link.name, make_key(video_id))
+    key, former_key = link_keys(link)
+    return Source(kind, text, link.name, key, former_key=former_key)

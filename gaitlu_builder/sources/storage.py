@@ -7,7 +7,7 @@ from pathlib import Path
 from gaitlu.pipeline.errors import GaitluError, VideoError
 from gaitlu.pipeline.format.store import remote_filesystem
 from gaitlu.sources.links import redact
-from gaitlu.sources.transfer import CHUNK_BYTES, ByteCounter, FetchSettings, Meter, network_error
+from gaitlu.sources.transfer import CHUNK_BYTES, ByteCounter, FetchSettings, Meter, cut_error, network_error
 
 _READ_BYTES = 16 * CHUNK_BYTES  # each read is a request
 
@@ -25,13 +25,16 @@ def download_object(location: str, target: Path, settings: FetchSettings, progre
     meter = Meter(settings, progress)
     with _storage_faults(location, settings):
         filesystem, path = remote_filesystem(location)
-        meter.expect(filesystem.size(path))
+        size = filesystem.size(path)
+        meter.expect(size)
         remote = filesystem.open(path, "rb", cache_type="none")
     with remote, target.open("wb") as file:
         while True:
             # Only the read is guarded: a fault of our own disk is not the video's.
             with _storage_faults(location, settings):
                 chunk = remote.read(_READ_BYTES)
+            if not chunk and meter.bytes < (size or 0):
+                raise cut_error()
             if not chunk:
                 return target
             file.write(chunk)

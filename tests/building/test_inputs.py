@@ -35,7 +35,7 @@ def test_each_failure_gets_its_cause_and_a_rerun_fetches_only_those(build, site,
     bad = {
         "forbidden.mp4": (403, "HTTP 403"),
         "missing.mp4": (404, "HTTP 404"),
-        "busy.mp4": ((429, {"Retry-After": "3600"}), "HTTP 429 Too Many Requests: the server asks for a wait of 3600"),
+        "busy.mp4": (503, "HTTP 503"),
         "stalled.mp4": (lambda: site.ended.wait() and 500, "stalled"),
         "page.mp4": (b"<!DOCTYPE html><html><body>Sign in</body></html>", "HTML page"),
         "nothing.mp4": (b"", "empty"),
@@ -44,7 +44,7 @@ def test_each_failure_gets_its_cause_and_a_rerun_fetches_only_those(build, site,
     links = [site.serve(name, reply) for name, (reply, _) in bad.items()]
     links.insert(2, site.serve("good.mp4", videos.one.read_bytes()))
     Path("urls.txt").write_text("\n".join([*links, str(videos.other)]))
-    result = build("--videos-list", "urls.txt", fetch__timeout_s=3, fetch__attempts=1)
+    result = build("--videos-list", "urls.txt", fetch__timeout_s=1, fetch__attempts=1)
     assert result.exit_code == 3
     for name, (_, cause) in bad.items():
         assert (

@@ -78,8 +78,13 @@ def test_unknown_name_is_an_error_and_changes_nothing(build, typo):
 
 def test_source_can_be_barred_before_it_is_built(build):
     built = build()
-    assert invoke("forget", built.location, "--source", "https://lab.example/a.mp4?sig=1", "--unbuilt").exit_code == 0
-    assert is_barred(built, "https://lab.example/a.mp4?sig=2")
+    assert (
+        invoke(
+            "forget", built.location, "--source", "https://lab.example/a.mp4?X-Amz-Signature=1", "--unbuilt"
+        ).exit_code
+        == 0
+    )
+    assert is_barred(built, "https://lab.example/a.mp4?X-Amz-Signature=2")
 
 
 def test_source_needs_a_ledger(build):

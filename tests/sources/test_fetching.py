@@ -52,13 +52,12 @@ def test_retry_after_is_waited_out(site, tmp_path, path):
 
 
 @pytest.mark.parametrize("as_date", [False, True])
-def test_long_retry_after_fails_at_once_and_spares_the_other_videos(site, tmp_path, as_date):
+def test_long_retry_after_fails_at_once(site, tmp_path, as_date):
     wait = email.utils.formatdate(time.time() + 3600, usegmt=True) if as_date else "3600"
     assert "429 Too Many Requests: the server asks for a wait of 3" in cause(
         site.serve("/a.mp4", (429, {"Retry-After": wait}, b"")), tmp_path
     )
     assert len(site.requests) == 1
-    assert download(site.serve("/b.mp4", VIDEO), tmp_path) == VIDEO
 
 
 @both_routes

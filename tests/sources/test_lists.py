@@ -108,7 +108,7 @@ def test_folder_gives_its_videos_once_with_its_labels(tmp_path):
         ("day 2/a.mov", "007"),
         ("\ufffd.avi", "007"),
     ]
-    assert listing.notes == ["Repeated inputs, taken once: 1"]
+    assert "not read: 1 .txt." in listing.notes[0] and listing.notes[1:] == ["Repeated inputs, taken once: 1"]
 
 
 def test_empty_folder_is_a_failure(tmp_path):
@@ -128,3 +128,25 @@ def test_storage_prefix(tmp_path):
     names = ["a #1.mp4", "a #2.mp4", "b/c?.mkv", "d"]
     assert [(source.location, source.name) for source in listing.sources] == [(f"{root}/{name}",) * 2 for name in names]
     assert listing.failures[0][1] == "no such object"
+
+
+@pytest.mark.parametrize(
+    ("text", "videos", "named"),
+    [
+        ("subject,path\n#1,a.mp4\n#2,b.mp4\n", ["a.mp4", "b.mp4"], None),
+        ("rating;path\n#N/A;a.mp4\n#DIV/0!;b.mp4\n", ["a.mp4", "b.mp4"], None),
+        ('subject,path\n1,a.mp4\n"#2",b.mp4\n', ["a.mp4", "b.mp4"], None),
+        ("path,subject\n#1.mp4,1\n# a remark, no more\n", ["#1.mp4"], None),
+        ("subject,path\n1,a.mp4\n#2,b.mp4\n", ["a.mp4"], "line 3"),
+        ("subject,path\n#N/A,a.mp4\n2,b.mp4\n", ["b.mp4"], "line 2"),
+        ("path,subject\n#N/A,1\na.mp4,2\n# b.mp4,3\n", ["a.mp4"], "lines 2, 4"),
+        ("#1.mp4\n#N/A\n#b.mp4\n", ["#1.mp4"], "line 2"),
+    ],
+)
+def test_a_row_that_starts_with_a_hash_is_read_or_named(tmp_path, text, videos, named):
+    (tmp_path / "#1.mp4").touch()
+    (tmp_path / "list.csv").write_text(text)
+    listing = read_sources([], tmp_path / "list.csv")
+    assert [source.location for source in listing.sources] == [str(tmp_path / video) for video in videos]
+    notes = [note for note in listing.notes if "comments" in note]
+    assert f": {named}." in notes[0] if named else not notes

@@ -7,6 +7,7 @@ import torch
 
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.settings import flatten
+from gaitlu.training.evaluation import PROTOCOLS
 from gaitlu.training.launch import train
 from gaitlu.training.recipes.catalogue import RECIPES
 from gaitlu.training.trainer.checkpoint import load_encoder, read_checkpoint
@@ -51,9 +52,24 @@ def test_train_embed_and_eval_in_a_row(name, tiny, dataset, tmp_path):
     assert json.loads(from_file.stdout)["scores"] == json.loads(from_run.stdout)["scores"]
 
 
+def test_held_out_scores_do_not_match_a_recording_against_itself(tiny, tmp_path):
+    """Passes of one recording are alike, and each subject's other recording looks like another subject's."""
+    girths = {("3", "d1"): 3, ("3", "d4"): 12, ("4", "d1"): 12, ("4", "d4"): 3, ("1", "d1"): 5, ("2", "d1"): 7}
+    passes = [
+        make_sequence(stick_walker(6, girth + (subject == "4")), flow=False, subject=subject, condition=condition)
+        for (subject, condition), girth in [*girths.items()] * 2
+    ]
+    data = write_dataset(tmp_path / "data", passes)
+    for changes, rank1 in [({}, 0), ({"evaluate__within_recordings": True}, 100)]:
+        settings = tiny("gaitssb", data__subjects="1-2", evaluate__every_steps=1, **changes)
+        run = train("gaitssb-small", data, tmp_path / str(rank1), settings=settings, steps=1)
+        assert json.loads((run / "log.jsonl").read_text())["eval/rank1"] == rank1
+
+
 def test_the_list_names_every_recipe_and_each_survives_its_own_json():
     assert [line.split()[0] for line in invoke("train", "--list").stdout.splitlines()] == list(RECIPES)
     for name, recipe in RECIPES.items():
+        assert recipe.model_dump().get("data", {}).get("protocol", "") in ("", *PROTOCOLS)
         assert type(recipe)(**json.loads(invoke("train", name, "--show").stdout)) == recipe
 
 

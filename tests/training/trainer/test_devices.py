@@ -27,6 +27,7 @@ RECIPES = [
     ("gaitbase-casia-b", {}),
     ("deepgaitv2-pretrain", {"model__mode": "3d"}),
     ("deepgaitv2-casia-b", {}),
+    ("cpu-casia-b", {"model": {}}),
 ]
 
 

@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import filelock
 import pytest
@@ -17,6 +19,7 @@ from gaitlu.training.trainer.loop import run_training
 from gaitlu.training.trainer.optimiser import OptimiserSettings, rate_factor
 from gaitlu.training.trainer.processes import World
 from gaitlu.training.trainer.step import Stepper
+from gaitlu.training.trainer.tuning import tune_process
 
 
 def read_log(run):
@@ -153,6 +156,15 @@ def test_resuming_with_other_settings_or_data_is_refused(tiny, dataset, tmp_path
     assert read_checkpoint(tmp_path).step == 1
     train("gaitssb-small", fewer, tmp_path, settings=settings | {"loop.allow_changed_data": True}, steps=8)
     assert read_checkpoint(tmp_path).step == 8
+
+
+def test_commands_shorten_openmps_spin_before_torch_loads_unless_the_user_chose(monkeypatch):
+    script = "import sys, gaitlu.cli.train, gaitlu.training.trainer.tuning; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-P", "-c", script], check=True)
+    for chosen, spins in [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]:
+        monkeypatch.setattr(os, "environ", chosen)
+        tune_process()
+        assert os.environ.get("GOMP_SPINCOUNT") == spins
 
 
 def test_rates_drop_at_the_papers_steps():

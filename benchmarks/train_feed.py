@@ -54,7 +54,17 @@ def write_large_dataset(folder: Path, sequences: int, grey: bool) -> None:
     for link, shard in dict(zip(shards, index["shard"].to_pylist())).items():
         os.link(folder / shard_file(shard), folder / shard_file(link))
     ids = pa.array(np.frombuffer(rng.bytes(8 * sequences).hex().encode(), "S16")).cast(pa.string())
-    write_index(store, index.set_column(0, "id", ids).set_column(1, "shard", pa.array(shards)))
+    # Measures spread as in a build, so that about as many sequences tie and have their pixels read for the order.
+    columns = {
+        "id": ids,
+        "walker": ids,
+        "shard": pa.array(shards),
+        "height_px": pa.array(rng.integers(100, 500, sequences), pa.int16()),
+        "quality": pa.array(rng.integers(700, 1000, sequences) / 1000, pa.float32()),
+    }
+    for name, values in columns.items():
+        index = index.set_column(index.schema.get_field_index(name), name, values)
+    write_index(store, index)
     Manifest(kind="built").write(store)
 
 

@@ -41,6 +41,8 @@ def test_two_builds_of_the_same_walks_give_the_same_run(name, labels, tiny, walk
 
 def test_sequences_that_differ_only_in_their_pixels_have_an_order_and_a_fingerprint(tmp_path):
     walks = [make_sequence(stick_walker(4, girth=girth), flow=False) for girth in range(2, 12)]
+    for walk in walks[:5]:
+        walk.silhouettes[2] = 0  # the middle frame, which is looked at first
     a, b, c = (rebuilt(tmp_path / str(n), some) for n, some in enumerate([walks[1:], walks[1:], walks[:-1]]))
     for one, other in zip(content_order(a), content_order(b)):
         np.testing.assert_array_equal(a.pixels(one), b.pixels(other))

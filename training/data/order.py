@@ -9,6 +9,7 @@ import numpy as np
 
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.index import LABELS, text_column
+from gaitlu.pipeline.progress import progress_bar
 
 _NUMBERS = ("frames", "fps", "height_px", "quality")
 _SAMPLED_SEQUENCES = 16
@@ -16,24 +17,29 @@ _SAMPLED_SEQUENCES = 16
 
 def content_order(dataset: Dataset) -> np.ndarray:
     """Row numbers, sorted by what the index says of each sequence. Pixels are read only to break ties."""
-    keys = _keys(dataset)
-    order = np.lexsort(keys[::-1])
-    tied = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
-    if not tied.any():
-        return order
-    digests = np.zeros(len(dataset), np.uint64)
-    for row in np.union1d(order[1:][tied], order[:-1][tied]).tolist():
-        digests[row] = int.from_bytes(_pixel_digest(dataset, row)[:8])
-    return np.lexsort([digests, *keys[::-1]])
+    ranks = _ranks(_keys(dataset))
+    for whole in (False, True):  # one frame settles nearly every tie, at a hundredth of the reading
+        tied = np.flatnonzero(np.bincount(ranks)[ranks] > 1)
+        if not len(tied):
+            break
+        digests = np.zeros(len(dataset), np.uint64)
+        with progress_bar("Ordering", len(tied), "sequences", delay_s=3) as bar:
+            for row in tied.tolist():
+                digests[row] = _pixel_digest(dataset, row, whole)
+                bar.update(1)
+        ranks = _ranks([ranks, digests])
+    return np.argsort(ranks, kind="stable")
 
 
 def content_fingerprint(dataset: Dataset) -> str:
-    """A digest of every sequence's labels and measures, and of the pixels of a few spread over the dataset."""
-    order, digest = content_order(dataset), hashlib.sha256()
-    for key in _keys(dataset):
+    """A digest of every sequence's labels and measures, and of some pixels of a few spread over the dataset."""
+    keys, digest = _keys(dataset), hashlib.sha256()
+    ranks = _ranks(keys)
+    order = np.argsort(ranks)
+    for key in keys:
         digest.update("\n".join(key[order].tolist()).encode() if key.dtype.kind == "U" else key[order].tobytes())
-    for row in order[:: max(1, len(order) // _SAMPLED_SEQUENCES)].tolist():
-        digest.update(_pixel_digest(dataset, row))
+    sampled = np.isin(ranks, ranks[order[:: max(1, len(order) // _SAMPLED_SEQUENCES)]])  # with all that tie with them
+    digest.update(str(sorted(_pixel_digest(dataset, row, False) for row in np.flatnonzero(sampled).tolist())).encode())
     return digest.hexdigest()[:16]
 
 
@@ -42,5 +48,14 @@ def _keys(dataset: Dataset) -> list[np.ndarray]:
     return [*(text_column(dataset.index, name) for name in LABELS), *numbers]
 
 
-def _pixel_digest(dataset: Dataset, row: int) -> bytes:
-    return hashlib.sha256(dataset.pixels(row).tobytes()).digest()
+def _ranks(keys: list[np.ndarray]) -> np.ndarray:
+    """Each row's place when sorted by the first key, then the second, and so on. Equal rows share a place."""
+    order = np.lexsort(keys[::-1])
+    ranks = np.zeros(len(order), np.int64)
+    ranks[order[1:]] = np.logical_or.reduce([key[order[1:]] != key[order[:-1]] for key in keys]).cumsum()
+    return ranks
+
+
+def _pixel_digest(dataset: Dataset, row: int, whole: bool) -> int:
+    pixels = dataset.pixels(row) if whole else dataset.pixels(row, int(dataset.frames[row]) // 2, 1)
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])

@@ -68,21 +68,28 @@ def dataset_lock(dataset: Store) -> Iterator[DatasetLock]:
 
 
 class _Lease:
-    """Object storage has no locks, so other machines are kept out by a note that its holder keeps renewing."""
+    """Object storage has no locks, so other machines are kept out by a note that its holder keeps renewing.
+
+    Each write of the note is conditional on the last one, so two machines cannot both take it.
+    """
 
     def __init__(self, dataset: Store, account: str) -> None:
         self._dataset = dataset
         self._store = ledger_store(dataset)
         # This user holds the local file lock, so an existing lease under the same name was left by a crash.
         self._holder = f"{socket.gethostname()} ({account[:8]})"
+        self._writing = threading.Lock()
         self._lost = False
 
     @contextmanager
     def held(self) -> Iterator["_Lease"]:
-        self._refuse_if_taken()
-        self._write()
-        time.sleep(0.2)  # of two machines that found it free, the one that wrote last wins
-        self._refuse_if_taken()
+        note, holder, left_s = self._read()
+        if (holder != self._holder and left_s > 0) or not self._replace(note):
+            _, holder, left_s = self._read()
+            raise GaitluError(
+                f"{self._dataset} is being changed by another gaitlu command, on {holder or 'another machine'}. "
+                f"If that command has died, the lock frees itself in {max(left_s, 0):.0f} s."
+            )
         ended = threading.Event()
         renewer = threading.Thread(target=self._keep, args=(ended,), daemon=True)
         renewer.start()
@@ -91,35 +98,32 @@ class _Lease:
         finally:
             ended.set()
             renewer.join()
-            with suppress(OSError):
-                if self._read()[0] == self._holder:
-                    self._store.delete(LOCK_NAME)
+            with suppress(OSError, GaitluError):
+                self.renew()  # so that nobody can take it between the check and the deletion
+                self._store.delete(LOCK_NAME)
 
     def renew(self) -> None:
-        self._lost = self._lost or self._read()[0] != self._holder
+        with self._writing:
+            note, holder, _ = self._read()
+            self._lost = self._lost or holder != self._holder or not self._replace(note)
         if self._lost:
             raise GaitluError(f"Another machine has taken over {self._dataset}, so this command stops.")
-        self._write()
 
     def _keep(self, ended: threading.Event) -> None:
         while not ended.wait(LEASE_S / 4):
             with suppress(OSError, GaitluError):  # the next `confirm` reports it
                 self.renew()
 
-    def _refuse_if_taken(self) -> None:
-        holder, expires = self._read()
-        if holder != self._holder and expires > time.time():
-            raise GaitluError(
-                f"{self._dataset} is being changed by another gaitlu command, on {holder}. "
-                f"If that command has died, the lock frees itself in {expires - time.time():.0f} s."
-            )
-
-    def _read(self) -> tuple[str | None, float]:
+    def _read(self) -> tuple[bytes | None, str | None, float]:
+        """The note, its holder, and the seconds that it has left."""
         try:
-            note = json.loads(self._store.read(LOCK_NAME))
+            note = self._store.read(LOCK_NAME)
         except FileNotFoundError:
-            return None, 0.0
-        return note["holder"], note["expires"]
+            return None, None, 0.0
+        values = json.loads(note)
+        return note, values["holder"], values["expires"] - time.time()
 
-    def _write(self) -> None:
-        self._store.write(LOCK_NAME, json.dumps({"holder": self._holder, "expires": time.time() + LEASE_S}).encode())
+    def _replace(self, note: bytes | None) -> bool:
+        new = json.dumps({"holder": self._holder, "expires": time.time() + LEASE_S}).encode()
+        # A request that is sent again after a lost reply fails its own condition.
+        return self._store.swap(LOCK_NAME, note, new) or self._read()[0] == new

@@ -130,7 +130,10 @@ class Dataset:
         return unpack_pixels(self.pixels(row, first, int(np.max(frames)) + 1 - first)[np.subtract(frames, first)])
 
     def has_skeletons(self, row: int) -> bool:
-        return SKELETONS.name in self._members_of(row)
+        if members := self._members.get(self._shard_of(row)):
+            return SKELETONS.name in members
+        with self._reading(row) as (_, members):
+            return SKELETONS.name in members
 
     def skeletons(self, row: int) -> np.ndarray | None:
         """float16 [T, 17, (x, y, visibility)], or None if the segmenter gave no landmarks."""
@@ -153,15 +156,17 @@ class Dataset:
         deflated = self._deflated_flow(row)
         return deflated is not None and all(deflated)
 
-    def packed(self, row: int) -> PackedSequence:
-        return PackedSequence(self.info(row), self.pixels(row), self.skeletons(row), self._deflated_flow(row))
+    def packed(self, row: int, info: SequenceInfo | None = None) -> PackedSequence:
+        """`info` takes the place of the index's, and saves the time to read that."""
+        start, count = int(self._starts[row]), int(self.frames[row])
+        with self._reading(row) as (file, members):
+            skeletons = members[SKELETONS.name].read(file, start, count) if SKELETONS.name in members else None
+            pixels, flow = members[SILHOUETTES.name].read(file, start, count), _read_flow(file, members, start, count)
+        return PackedSequence(info or self.info(row), pixels, skeletons, flow)
 
     def _deflated_flow(self, row: int) -> list[bytes] | None:
-        if FLOW.name not in self._members_of(row):
-            return None
-        offsets = self._read(row, FLOW.offsets, int(self._starts[row]), int(self.frames[row]))
-        content = self._read(row, FLOW.name, int(offsets[0]), int(offsets[-1] - offsets[0])).tobytes()
-        return [content[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
+        with self._reading(row) as (file, members):
+            return _read_flow(file, members, int(self._starts[row]), int(self.frames[row]))
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -180,22 +185,19 @@ class Dataset:
     def _open(self, shard: str) -> IO[bytes]:
         return self._cache.open(shard) if self._cache else io.FileIO(f"{self.store.location}/{shard_file(shard)}")
 
-    def _members_of(self, row: int) -> dict[str, Member]:
-        shard = self._shard_of(row)
-        if shard not in self._members:
-            try:
-                with self._open(shard) as file:
-                    self._members[shard] = locate_members(file)
-            except (OSError, ValueError, zipfile.BadZipFile) as error:
-                raise self._unreadable(shard, error) from None
-        return self._members[shard]
-
     def _read(self, row: int, name: str, start: int, count: int) -> np.ndarray:
-        shard, members = self._shard_of(row), self._members_of(row)
+        with self._reading(row) as (file, members):
+            return members[name].read(file, start, count)
+
+    @contextmanager
+    def _reading(self, row: int) -> Iterator[tuple[IO[bytes], dict[str, Member]]]:
+        shard = self._shard_of(row)
         try:
             with self._open(shard) as file:
-                return members[name].read(file, start, count)
-        except (OSError, ValueError, KeyError) as error:
+                if shard not in self._members:
+                    self._members[shard] = locate_members(file)
+                yield file, self._members[shard]
+        except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
             raise self._unreadable(shard, error) from None
 
     @contextmanager
@@ -221,3 +223,12 @@ class Dataset:
         for cached in ("frames", "_starts", "_shards"):
             vars(selection).pop(cached, None)
         return selection
+
+
+def _read_flow(file: IO[bytes], members: dict[str, Member], start: int, count: int) -> list[bytes] | None:
+    if FLOW.name not in members:
+        return None
+    offsets = members[FLOW.offsets].read(file, start, count).tolist()
+    first = offsets[0]
+    content = members[FLOW.name].read(file, first, offsets[-1] - first).tobytes()
+    return [content[begin - first : end - first] for begin, end in pairwise(offsets)]

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.ownership import changing
+from gaitlu.ledger.removal import replace_index
 from gaitlu.pipeline.format.dataset import Dataset
-from gaitlu.pipeline.format.index import INDEX_SCHEMA, view_columns, write_index
-from gaitlu.pipeline.format.manifest import read_manifest
+from gaitlu.pipeline.format.index import INDEX_SCHEMA, view_columns, with_column
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.view import DEGREES_PER_CLASS, DUMB_VARIANCE, VIEW_CLASSES, ViewTagger, clip_features
 from gaitlu.training.view.clips import label_class
@@ -24,13 +24,11 @@ _TAG_SCHEMA = pa.schema([INDEX_SCHEMA.field(name) for name in view_columns(None)
 def tag_dataset(location: str | os.PathLike[str], model: Path | None = None) -> Dataset:
     """Replace every view tag, and record the classifier. Shards, ids and the ledger stay as they are."""
     store, tagger = Store(location), ViewTagger.load(model)
-    read_manifest(store)  # a mistyped name must not gain a lock folder
-    with dataset_lock(store) as lock:
+    with changing(store) as (lock, _):
         dataset = Dataset(location)
         dataset.index = tagged_index(dataset, tagger)
-        lock.confirm()
         # The hash is written last, so it never names a classifier whose tags are not yet in the index.
-        write_index(store, dataset.index)
+        replace_index(store, dataset.index, lock)
         models, settings = dataset.manifest.models | {"view": tagger.sha256}, dataset.manifest.settings
         if "view" in settings:
             settings = settings | {"view": settings["view"] | {"model": model.name if model else None}}
@@ -52,7 +50,7 @@ def tagged_index(dataset: Dataset, tagger: ViewTagger) -> pa.Table:
             progress.update(len(rows))
     index, tags = dataset.index, pa.Table.from_batches(batches, _TAG_SCHEMA)
     for field in _TAG_SCHEMA:
-        index = index.set_column(index.schema.get_field_index(field.name), field, tags[field.name])
+        index = with_column(index, field.name, tags[field.name])
     return index
 
 

@@ -17,11 +17,13 @@ from gaitlu.building.plan import BuildPlan, Failure
 from gaitlu.building.progress import Progress
 from gaitlu.building.schedule import SPARE_VIDEOS, Scheduler
 from gaitlu.building.settings import JobSettings, choose_settings
-from gaitlu.building.writer import DatasetWriter, check_destination, describe_build
+from gaitlu.building.writer import DatasetWriter
 from gaitlu.cluster.machines import find_machines
 from gaitlu.cluster.tasks import SpanResult
-from gaitlu.ledger.database import Ledger, open_ledger
-from gaitlu.ledger.lock import digest
+from gaitlu.ledger.database import open_ledger
+from gaitlu.ledger.opening import describe_build
+from gaitlu.ledger.outcomes import VideoYield
+from gaitlu.ledger.ownership import check_destination
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import Funnel
@@ -47,6 +49,7 @@ class BuildResult:
     added_sequences: int
     frames_read: int
     seconds: float
+    yields: list[VideoYield]  # of this run's labelled videos
 
 
 def build(
@@ -109,18 +112,18 @@ class BuildRun:
             with open_ledger(store) as ledger:
                 wanted = describe_build(pipeline, bundle.hashes)
                 writer = DatasetWriter(store, ledger, wanted, settings.commit.every_s, note)
-                listing = expand(listing, settings.fetch, _KeptPlaylists(ledger), self._hosts)  # type: ignore[arg-type]
+                listing = expand(listing, settings.fetch, ledger.playlists, self._hosts)  # type: ignore[arg-type]
                 ledger.save()
                 plan = self.plan(listing, writer)
+                downloads = ledger.downloads_folder(settings.downloads.folder)
                 try:
-                    frames = self._work(plan, bundle, self._downloads_folder(ledger), bool(audit)) if plan.wanted else 0
+                    frames = self._work(plan, bundle, downloads, bool(audit)) if plan.wanted else 0
                 except BaseException:
                     with suppress(OSError, GaitluError):  # the first error is the one to report
                         writer.commit()
                     raise
                 with stop_requests():
-                    writer.commit()
-                plan.note_withheld_subjects()
+                    yields = plan.finish()
                 if audit:
                     write_audit(audit, listing.sources, store, ledger, note)
         return BuildResult(
@@ -135,6 +138,7 @@ class BuildRun:
             added_sequences=writer.added,
             frames_read=frames,
             seconds=time.perf_counter() - started_s,
+            yields=yields,
         )
 
     def _read_inputs(self) -> Listing:
@@ -142,13 +146,6 @@ class BuildRun:
         if not names and self.videos_list is None:
             raise SettingsError("Name at least one video, folder or link, or give --videos-list.")
         return read_sources(list(map(os.fspath, names)), None if self.videos_list is None else Path(self.videos_list))
-
-    def _downloads_folder(self, ledger: Ledger) -> Path:
-        """The same on every run, so that one clears up after the last."""
-        own, chosen = ledger.lock.folder, self.settings.downloads.folder
-        return (
-            own / "downloads" if chosen is None else chosen.expanduser().resolve() / f"gaitlu-{digest(str(own))[:16]}"
-        )
 
     def _work(self, plan: BuildPlan, bundle: ModelBundle, downloads: Path, audit: bool) -> int:
         """Returns the count of frames read. The first videos are fetched and probed while Ray starts."""
@@ -179,16 +176,3 @@ def _explaining_stops() -> Iterator[None]:
             f"The disk is full ({error.strerror}). What was saved is intact. Make room for the dataset, its ledger "
             "and the downloads, and run the same command again."
         ) from error
-
-
-class _KeptPlaylists:
-    """The ledger, as the table in which `expand` keeps what it has listed."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-
-    def get(self, key: str) -> str | None:
-        return self._ledger.expansion(key)
-
-    def __setitem__(self, key: str, entries: str) -> None:
-        self._ledger.keep_expansion(key, entries)

@@ -18,6 +18,7 @@ COMMANDS = {
     "report": "report",
     "verify": "verify",
     "forget": "forget",
+    "optouts": "optouts",
     "seal": "seal",
     "tag": "tag",
     "train": "train",

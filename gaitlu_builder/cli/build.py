@@ -106,6 +106,8 @@ def _report(result: "BuildResult") -> None:
     from gaitlu.pipeline.funnel import format_funnel
     from gaitlu.wording import format_duration, printable
 
+    for line in result.yields:
+        click.echo(printable(str(line)))
     click.echo(format_funnel(result.funnel))
     click.echo(f"\n{result.dataset} holds {result.sequences:,} sequences of {result.silhouettes:,} silhouettes.")
     if result.frames_read:

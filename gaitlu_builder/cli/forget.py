@@ -6,12 +6,20 @@ import click
 @click.option(
     "--source", "sources", multiple=True, metavar="LINK", help="A link, file, folder or playlist. Repeatable."
 )
-@click.option("--sequence", "ids", multiple=True, metavar="ID", help="A sequence's id. Repeatable.")
+@click.option(
+    "--sequence",
+    "ids",
+    multiple=True,
+    metavar="ID",
+    help="A sequence's id, which stands for its whole walker. Repeatable.",
+)
 @click.option("--unbuilt", is_flag=True, help="Accept a source that no build has read, and keep it out of later ones.")
-def command(dataset: str, sources: tuple[str, ...], ids: tuple[str, ...], unbuilt: bool) -> None:
-    """Remove a source or a sequence from the stored bytes, for good.
+@click.option("--without-ledger", is_flag=True, help="Remove sequences from a built dataset whose ledger is lost.")
+def command(dataset: str, sources: tuple[str, ...], ids: tuple[str, ...], unbuilt: bool, without_ledger: bool) -> None:
+    """Remove a source or a walker from the stored bytes, for good.
 
-    A later build does not bring it back. Your own video files are never touched.
+    No later build of yours brings it back, into any dataset: see `gaitlu optouts`.
+    Your own video files are never touched.
     """
     if not (sources or ids):
         raise click.UsageError("Name what to forget, with --source or --sequence.")
@@ -21,6 +29,12 @@ def command(dataset: str, sources: tuple[str, ...], ids: tuple[str, ...], unbuil
     from gaitlu.wording import counted
 
     store = Store(dataset)
-    removed = forget(store, sources, ids, unbuilt)
-    click.echo(f"Removed {counted(removed, 'sequence')} from {store}.")
-    click.echo("Copies, exports, reports, embeddings and trained models made earlier are not changed.", err=True)
+    result = forget(store, sources, ids, unbuilt, without_ledger)
+    for line in result.notes:
+        click.echo(line, err=True)
+    click.echo(f"Removed {counted(result.removed, 'sequence')} from {store}.")
+    click.echo(
+        "Other datasets lose them when they are next built or sealed. "
+        "Exports, reports, embeddings and models made earlier are not changed.",
+        err=True,
+    )

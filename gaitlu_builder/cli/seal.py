@@ -1,17 +1,14 @@
 import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 
-if TYPE_CHECKING:
-    from gaitlu.safeguards.seal import LabelPolicy
-
 _LABEL_EFFECTS = {
-    "keep": "stay as they are, so they still group sequences. If a subject is a real name, use --labels rename",
-    "rename": "stay, with random numbers for the subjects. They still group sequences",
+    "keep": "stay as they are, names included",
+    "rename": "stay, with random numbers for the subjects",
     "drop": "are removed",
 }
 
@@ -33,9 +30,7 @@ _LABEL_EFFECTS = {
 @click.option(
     "--labels",
     type=click.Choice(list(_LABEL_EFFECTS), case_sensitive=False),
-    default="keep",
-    show_default=True,
-    help="rename gives the subjects random numbers; drop removes subject, condition and view.",
+    help="rename gives the subjects random numbers; drop removes subject, condition and view.  [default: rename]",
 )
 @click.option("--yes", is_flag=True, help="Do not ask.")
 def command(
@@ -43,33 +38,46 @@ def command(
     purpose: str | None,
     terms: Path | None,
     expires: datetime.datetime | None,
-    labels: "LabelPolicy",
+    labels: str | None,
     yes: bool,
 ) -> None:
-    """Prepare a dataset for sharing: shuffle it, add its terms, destroy its ledger.
+    """Prepare a dataset for sharing: shuffle it, remove names, add its terms, destroy its ledger.
 
-    Afterwards nothing shows which sequences came from one video. This cannot be undone.
+    Afterwards only walker ids, and the labels that stay, group its sequences. This cannot be undone.
     """
     from gaitlu.pipeline.format.index import read_index
     from gaitlu.pipeline.format.manifest import read_manifest
     from gaitlu.pipeline.format.store import Store
     from gaitlu.safeguards.card import CARD_NAME, default_seal
-    from gaitlu.safeguards.seal import label_columns, seal_dataset
-    from gaitlu.safeguards.verify import seal_is_unfinished
+    from gaitlu.safeguards.seal import has_work, is_stricter, label_columns, seal_dataset, unbuilt_videos
+    from gaitlu.wording import counted
 
     store = Store(dataset)
     manifest = read_manifest(store)
-    seal = (manifest.seal or default_seal()).model_copy(update=_given(purpose, terms, expires))
-    if manifest.seal is None or seal_is_unfinished(store, manifest):
+    given = _given(purpose, terms, expires) | ({"labels": labels} if labels else {})
+    seal = (manifest.sealing or manifest.seal or default_seal()).model_copy(update=given)
+    if sealed := manifest.seal:
+        if is_stricter(sealed.labels, seal.labels):
+            raise GaitluError(f"{store} is already sealed with --labels {sealed.labels}, which cannot be undone.")
+        if store.exists(CARD_NAME) and seal.model_copy(update={"labels": sealed.labels}) != sealed:
+            raise GaitluError(f"{store} is already sealed, and its purpose, terms and expiry cannot be changed.")
+    if has_work(store, manifest, seal):
+        if unbuilt := unbuilt_videos(manifest):
+            click.echo(
+                f"{store} is unfinished: its last build stopped or failed with {counted(unbuilt, 'video')} still to "
+                "do. Run that build again first, or they stay out for good.",
+                err=True,
+            )
         click.echo(f"Sealing {store} until {seal.expires}, for: {seal.purpose}", err=True)
         if columns := label_columns(read_index(store)):
-            click.echo(f"Its labels ({', '.join(columns)}) {_LABEL_EFFECTS[labels]}.", err=True)
-        click.echo("Every id changes. No build can add to it or repair it, and forget will take only ids.", err=True)
+            click.echo(f"Its labels ({', '.join(columns)}) {_LABEL_EFFECTS[seal.labels]}.", err=True)
+        if not sealed:
+            click.echo(
+                "Every id changes. No build can add to it or repair it, and forget will take only ids.", err=True
+            )
         if not yes:
-            click.confirm("Destroy the ledger and seal the dataset?", abort=True, err=True)
-    elif seal != manifest.seal:
-        raise GaitluError(f"{store} is already sealed, and its purpose, terms and expiry cannot be changed.")
-    state = "now" if seal_dataset(store, seal, labels) else "already"
+            click.confirm("Go on?" if sealed else "Destroy the ledger and seal the dataset?", abort=True, err=True)
+    state = "now" if seal_dataset(store, seal) else "already"
     click.echo(f"{store} is {state} sealed until {seal.expires}. Its terms are in {CARD_NAME}.")
 
 

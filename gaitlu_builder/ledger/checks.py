@@ -5,8 +5,9 @@ import hashlib
 import io
 import os
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -16,9 +17,9 @@ import pyarrow.compute as pc
 from tqdm import tqdm
 
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.format.index import INDEX_NAME, INDEX_SCHEMA, read_index
+from gaitlu.pipeline.format.index import INDEX_NAME, INDEX_SCHEMA, read_index, rows_with
 from gaitlu.pipeline.format.modalities import MODALITIES
-from gaitlu.pipeline.format.shard import SHARD_NAME, Member, locate_members, shard_file
+from gaitlu.pipeline.format.shard import SHARD_FOLDER, SHARD_NAME, Member, locate_members, shard_file
 from gaitlu.pipeline.format.store import Store
 from gaitlu.wording import counted
 
@@ -53,7 +54,7 @@ def check_index(store: Store) -> tuple[pa.Table, list[str]]:
         index = stored.select(INDEX_SCHEMA.names).cast(INDEX_SCHEMA)
     except (KeyError, pa.ArrowException) as error:
         raise GaitluError(f"{INDEX_NAME} lacks a column, or has one of another type: {error}") from None
-    if empty := [name for name in ("id", "shard", "start", "frames") if index[name].null_count]:
+    if empty := [name for name in ("id", "shard", "start", "frames", "walker") if index[name].null_count]:
         raise GaitluError(f"{INDEX_NAME} has rows without a value for {', '.join(empty)}")
     if not all(map(SHARD_NAME.fullmatch, pc.unique(index["shard"]).to_pylist())):
         raise GaitluError(f"{INDEX_NAME} names a shard by something other than a checksum")
@@ -64,7 +65,7 @@ def check_index(store: Store) -> tuple[pa.Table, list[str]]:
 
 
 def rows_of_shards(index: pa.Table, shards: Collection[str]) -> pa.ChunkedArray:
-    return pc.is_in(index["shard"], pa.array(shards, pa.string()))
+    return rows_with(index, "shard", shards)
 
 
 def check_shards(store: Store, index: pa.Table) -> list[Damage]:
@@ -105,6 +106,14 @@ def read_contents(store: Store, shard: str) -> tuple[list[str], np.ndarray]:
         raise ShardError(f"cannot be read: {error.strerror}") from None
     except (ValueError, zipfile.BadZipFile) as error:
         raise ShardError(f"is not a shard: {error}") from None
+
+
+def sound_shards(store: Store) -> Iterator[tuple[str, list[str], np.ndarray]]:
+    """The name and contents of each sound shard in the folder, whether or not the index lists it."""
+    names = (name.removeprefix(f"{SHARD_FOLDER}/").removesuffix(".npz") for name in store.sizes(SHARD_FOLDER))
+    for shard in sorted(filter(SHARD_NAME.fullmatch, names)):
+        with suppress(ShardError):
+            yield shard, *read_contents(store, shard)
 
 
 def _contents(file: IO[bytes]) -> tuple[list[str], np.ndarray]:

@@ -5,47 +5,26 @@ decides: `reconcile` marks the spans of such sequences as not done.
 """
 
 import json
+import re
+import secrets
 import shutil
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gaitlu.ledger.lock import LOCK_NAME, DatasetLock, dataset_lock, digest, ledger_store
-from gaitlu.ledger.trajectory import Trajectory
+from gaitlu.ledger.schema import LEDGER_VERSION, NO_VIDEO, upgrade, version_of
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.store import Store
 
-LEDGER_VERSION = 1
 LEDGER_NAME = "ledger.sqlite"
-
-# A video has sources (the links and paths that lead to it) and fingerprints (hashes of the files that they gave).
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE videos (
-    id INTEGER PRIMARY KEY, span_count INTEGER, forgotten INTEGER NOT NULL DEFAULT 0,
-    subject TEXT, condition TEXT, view TEXT, label_all INTEGER
-);
-CREATE TABLE sources (key TEXT PRIMARY KEY, video INTEGER NOT NULL, name TEXT, stamp TEXT);
-CREATE TABLE fingerprints (fingerprint TEXT PRIMARY KEY, video INTEGER NOT NULL);
-CREATE TABLE spans (
-    video INTEGER, number INTEGER, funnel TEXT NOT NULL, nobody INTEGER NOT NULL, warning TEXT,
-    PRIMARY KEY (video, number)
-);
-CREATE TABLE sequences (
-    id TEXT PRIMARY KEY, video INTEGER NOT NULL, span INTEGER, start_s REAL, end_s REAL, trail BLOB, audit BLOB,
-    forgotten INTEGER NOT NULL DEFAULT 0
-);
-CREATE TABLE expansions (key TEXT PRIMARY KEY, entries TEXT NOT NULL);
-CREATE INDEX sources_by_video ON sources (video);
-CREATE INDEX sequences_by_video ON sequences (video, start_s);
-PRAGMA user_version = {LEDGER_VERSION};
-COMMIT;
-"""
+DOWNLOADS_NAME = "downloads"
 
 
-class Labels(NamedTuple):
+class VideoLabels(NamedTuple):
     subject: str | None
     condition: str | None
     view: str | None
@@ -56,13 +35,15 @@ class WalkRecord(NamedTuple):
     start_s: float
     end_s: float
     forgotten: bool
+    walker: str
 
 
 @dataclass(frozen=True)
 class VideoRecord:
     id: int
     span_count: int | None
-    forgotten: bool
+    duration_s: float | None
+    fingerprint: str  # of its latest file
     spans_done: frozenset[int]
 
     @property
@@ -78,7 +59,10 @@ class SpanRecord:
 
 
 def has_ledger(dataset: Store) -> bool:
-    return ledger_store(dataset).exists(LEDGER_NAME)
+    try:
+        return ledger_store(dataset).exists(LEDGER_NAME)
+    except (GaitluError, PermissionError):  # a shared copy may fill a bucket, or be all that its reader can see
+        return False
 
 
 @contextmanager
@@ -93,8 +77,8 @@ def open_ledger(dataset: Store) -> Iterator["Ledger"]:
         path.touch()
         path.chmod(0o600)
         try:
-            with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
-                yield Ledger(connection, beside, lock)
+            with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as connection:
+                yield Ledger(connection, dataset, lock)
         except sqlite3.Error as error:
             raise GaitluError(f"Cannot use the ledger {beside}: {error}") from error
         finally:
@@ -113,192 +97,226 @@ def _empty(lock: DatasetLock) -> None:
 class Ledger:
     """Keys of sources are stored as hashes, so a link's secrets are not. Use it from one thread at a time."""
 
-    def __init__(self, connection: sqlite3.Connection, store: Store, lock: DatasetLock) -> None:
-        self.store = store
+    def __init__(self, connection: sqlite3.Connection, dataset: Store, lock: DatasetLock) -> None:
+        self.dataset = dataset
+        self.store = ledger_store(dataset)
         self.lock = lock
+        self.run = connection.execute  # for the modules of this package
+        self.playlists = Playlists(self)
+        self.saving = True  # False holds every change back, a migration included
+        self.changed_videos: set[int] = set()  # those whose rows of the index, or whose funnel, may be out of date
+        self.newly_forgotten: set[str] = set()  # ids that the dataset may still hold
         self._connection = connection
-        self._run = connection.execute
-        self._run("PRAGMA secure_delete = ON")
-        version = self._run("PRAGMA user_version").fetchone()[0]
-        if version > LEDGER_VERSION:
-            raise GaitluError(f"{store} has version {version}, and this gaitlu reads up to {LEDGER_VERSION}.")
-        if version == 0:
-            connection.executescript(_SCHEMA)
+        self._needs_mark = False
+        self.run("PRAGMA secure_delete = ON")
+        if (version := version_of(connection)) > LEDGER_VERSION:
+            raise GaitluError(f"{self.store} has version {version}, and this gaitlu reads up to {LEDGER_VERSION}.")
+        self.run("BEGIN")
+        upgrade(connection)
+
+    def column(self, query: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.run(query, values)]
+
+    def value(self, query: str, *values: Any) -> Any:
+        return next(iter(self.column(query, *values)), None)
 
     def save(self) -> None:
+        if not self.saving:
+            return
         self.lock.confirm()
-        self._connection.commit()
+        self.run("INSERT OR IGNORE INTO places (location) VALUES (?)", (storable(self.dataset.location),))
+        self.run("COMMIT")
+        self.run("BEGIN")
         if self.store.path is None:
             self.store.write(LEDGER_NAME, (self.lock.folder / LEDGER_NAME).read_bytes())
 
+    def save_marked(self) -> str:
+        """Save, and return the mark for the manifest. A ledger that lacks a manifest's mark is another dataset's, or
+        is a copy from before that dataset last gained or lost a sequence."""
+        mark: str | None = self.value("SELECT mark FROM marks ORDER BY rowid DESC LIMIT 1")
+        if mark is None or self._needs_mark:
+            mark, self._needs_mark = secrets.token_hex(8), False
+            self.run("INSERT INTO marks VALUES (?)", (mark,))
+        self.save()
+        return mark
+
+    def copy_beside(self, dataset: Store) -> None:
+        with dataset_lock(dataset) as lock:
+            ledger_store(dataset).write(LEDGER_NAME, self._connection.serialize())
+            (lock.folder / LEDGER_NAME).chmod(0o600)
+
     def destroy(self) -> None:
-        """Remove the ledger, and any download that a crash left with it. It cannot be used afterwards."""
+        """Remove the ledger, and all that lies with it. It cannot be used afterwards."""
         self._connection.close()
-        _empty(self.lock)
+        for name in self.store.sizes().keys() - {LOCK_NAME, LEDGER_NAME}:
+            self.store.delete(name)
         self.store.delete(LEDGER_NAME)
+        _empty(self.lock)
 
-    # Opting out
+    # Downloads
 
-    def forget_source(self, key: str, fingerprint: str | None = None) -> list[str]:
-        """Bar a source for good, under all its names and even if it was never built. Saves, and returns the ids
-        of its sequences, which the caller removes from the dataset."""
-        videos = {self._video_by_key(key), self._video_by_fingerprint(fingerprint)} - {None} or {self._new_video()}
-        ids = []
-        for video in videos:
-            self._run("INSERT OR IGNORE INTO sources (key, video) VALUES (?, ?)", (digest(key), video))
-            if fingerprint:
-                self._run("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", (fingerprint, video))
-            self._run(
-                "UPDATE videos SET forgotten = 1, subject = NULL, condition = NULL, view = NULL WHERE id = ?", (video,)
-            )
-            self._run("UPDATE sources SET name = NULL, stamp = NULL WHERE video = ?", (video,))
-            self._run(
-                "UPDATE sequences SET forgotten = 1, start_s = NULL, end_s = NULL, trail = NULL, audit = NULL "
-                "WHERE video = ?",
-                (video,),
-            )
-            ids += self._column("SELECT id FROM sequences WHERE video = ?", video)
+    def downloads_folder(self, parent: Path | None) -> Path:
+        """Where this build's downloads go. The place is saved first, so that any command can clear up after a kill."""
+        if parent is None:
+            return self.lock.folder / DOWNLOADS_NAME
+        folder = parent.expanduser().resolve() / f"gaitlu-{digest(str(self.lock.folder))[:16]}"
+        self.run("INSERT OR REPLACE INTO places VALUES (?, ?)", (storable(self.dataset.location), bytes(folder)))
         self.save()
-        return ids
+        return folder
 
-    def forget_sequence(self, sequence_id: str) -> bool:
-        """Bar one walk for good, whatever id a later build would give it. Saves. False if the id is unknown."""
-        found = self._run("UPDATE sequences SET forgotten = 1, audit = NULL WHERE id = ?", (sequence_id,)).rowcount
-        self.save()
-        return bool(found)
+    def clear_downloads(self) -> None:
+        shutil.rmtree(self.lock.folder / DOWNLOADS_NAME, ignore_errors=True)
+        for location, name in self.run("SELECT location, downloads FROM places WHERE downloads NOT NULL").fetchall():
+            # If this ledger is a copy, the original's build may be using that folder.
+            is_ours = location == storable(self.dataset.location) or not Path(f"{location}.ledger").exists()
+            if is_ours and re.search(rb"/gaitlu-[0-9a-f]{16}$", name):
+                shutil.rmtree(name, ignore_errors=True)
+
+    # Removing
 
     def forgotten_ids(self) -> set[str]:
-        return set(self._column("SELECT id FROM sequences WHERE forgotten"))
+        """Sequences that the dataset must not hold."""
+        return set(self.column("SELECT id FROM sequences WHERE forgotten"))
 
-    def knows(self, key: str, fingerprint: str | None = None) -> bool:
-        """Whether a build or an opt-out has met this source, or its content."""
-        return (self._video_by_key(key) or self._video_by_fingerprint(fingerprint)) is not None
+    def mark_forgotten(self, video: int, walker: str, opt_out: str) -> None:
+        query = (
+            "UPDATE sequences SET forgotten = 1, audit = NULL, opt_out = ? "
+            "WHERE video = ? AND coalesce(walker, id) = ? AND NOT forgotten RETURNING id"
+        )
+        self.newly_forgotten.update(self.column(query, opt_out, video, walker))
+        self.touch(video)
 
-    def names_of(self, sequence_ids: Iterable[str]) -> list[str]:
-        """The names of the sources that these sequences came from."""
-        query = "SELECT name FROM sources JOIN sequences USING (video) WHERE id = ? AND name IS NOT NULL"
-        return sorted({name for sequence_id in sequence_ids for name in self._column(query, sequence_id)})
+    def discard_sequences(self, condition: str, *values: Any) -> None:
+        """Keep nothing of these sequences but their ids."""
+        self.changed_videos.update(self.column(f"SELECT DISTINCT video FROM sequences WHERE {condition}", *values))
+        ids = self.column(f"DELETE FROM sequences WHERE {condition} RETURNING id", *values)
+        query = f"INSERT INTO sequences (id, video, forgotten) VALUES (?, {NO_VIDEO}, 1)"
+        self._connection.executemany(query, ((name,) for name in ids))
+        self.newly_forgotten.update(ids)
+        self._needs_mark = True
 
-    # Keeping in step with the index
+    def drop_video(self, video: int) -> None:
+        self.discard_sequences("video = ?", video)
+        for table in ("sources", "fingerprints", "spans"):
+            self.run(f"DELETE FROM {table} WHERE video = ?", (video,))
+        self.run("DELETE FROM videos WHERE id = ?", (video,))
+        self.touch(video)
 
-    def reconcile(self, indexed_ids: Collection[str]) -> int:
-        """Take back the spans that lack a sequence. Returns how many indexed ids the ledger does not know."""
-        known, lost = 0, []
-        for sequence_id, video, span, forgotten in self._run("SELECT id, video, span, forgotten FROM sequences"):
-            if sequence_id in indexed_ids:
-                known += 1
-            elif not forgotten:
-                lost.append((sequence_id, video, span))
-        for sequence_id, video, span in lost:
-            self._run("DELETE FROM sequences WHERE id = ?", (sequence_id,))
-            self._run("DELETE FROM spans WHERE video = ? AND number = ?", (video, span))
-        return len(indexed_ids) - known
+    def keep_opt_out(self, opt_out: str, kind: str, record: str) -> None:
+        self.run("INSERT OR REPLACE INTO opt_outs VALUES (?, ?, ?)", (opt_out, kind, record))
+        self._needs_mark = True
 
     def restart(self) -> None:
         """For a dataset that begins anew: keep nothing but the opt-outs."""
-        self._run("DELETE FROM spans")
-        self._run("DELETE FROM expansions")
-        self._run("DELETE FROM sequences WHERE NOT forgotten")
-        self._run("DELETE FROM videos WHERE NOT forgotten AND id NOT IN (SELECT video FROM sequences)")
-        self._run(
-            "UPDATE videos SET span_count = NULL, subject = NULL, condition = NULL, view = NULL, label_all = NULL"
-        )
-        for table in ("sources", "fingerprints"):
-            self._run(f"DELETE FROM {table} WHERE video NOT IN (SELECT id FROM videos)")
+        for table in ("videos", "sources", "fingerprints", "spans", "sequences", "expansions"):
+            self.run(f"DELETE FROM {table}")
+        self.changed_videos.clear()
 
-    # Building
+    # Keeping in step with the index
 
-    def expansion(self, key: str) -> str | None:
-        """What a playlist or search gave when it was first expanded."""
-        return next(iter(self._column("SELECT entries FROM expansions WHERE key = ?", digest(key))), None)
+    def touch(self, video: int) -> None:
+        """Note that a video has gained or lost sequences."""
+        self.changed_videos.add(video)
+        self._needs_mark = True
 
-    def keep_expansion(self, key: str, entries: str) -> None:
-        self._run("INSERT OR REPLACE INTO expansions VALUES (?, ?)", (digest(key), entries))
+    def take_changed_videos(self) -> set[int]:
+        changed, self.changed_videos = self.changed_videos, set()
+        return changed
 
-    def edit_expansions(self, edit: Callable[[str], str]) -> None:
-        for key, entries in self._run("SELECT key, entries FROM expansions").fetchall():
-            self._run("UPDATE expansions SET entries = ? WHERE key = ?", (edit(entries), key))
+    def reconcile(self, indexed_ids: Collection[str]) -> None:
+        """Take back the spans that lack a sequence."""
+        rows = self.run("SELECT id, video, span FROM sequences WHERE NOT forgotten")
+        for sequence_id, video, span in [row for row in rows if row[0] not in indexed_ids]:
+            self.run("DELETE FROM sequences WHERE id = ?", (sequence_id,))
+            self.run("DELETE FROM spans WHERE video = ? AND number = ?", (video, span))
+            self.touch(video)
+
+    # Videos
 
     def find(self, key: str) -> tuple[VideoRecord | None, str | None]:
         """The video that a source led to, and the source's stamp at that time."""
-        row = self._run("SELECT video, stamp FROM sources WHERE key = ?", (digest(key),)).fetchone()
+        row = self.run("SELECT video, stamp FROM sources WHERE key = ?", (digest(key),)).fetchone()
         return (self.video(row[0]), row[1]) if row else (None, None)
 
+    def video_with(self, fingerprint: str) -> int | None:
+        video: int | None = self.value("SELECT video FROM fingerprints WHERE fingerprint = ?", fingerprint)
+        return video
+
     def video(self, video: int) -> VideoRecord:
-        span_count, forgotten = self._run("SELECT span_count, forgotten FROM videos WHERE id = ?", (video,)).fetchone()
-        done = self._column("SELECT number FROM spans WHERE video = ?", video)
-        return VideoRecord(video, span_count, bool(forgotten), frozenset(done))
+        row = self.run("SELECT span_count, duration_s FROM videos WHERE id = ?", (video,)).fetchone()
+        done = self.column("SELECT number FROM spans WHERE video = ?", video)
+        latest = self.value("SELECT fingerprint FROM fingerprints WHERE video = ? ORDER BY rowid DESC LIMIT 1", video)
+        return VideoRecord(video, row[0], row[1], latest, frozenset(done))
 
-    def was_replaced(self, key: str, fingerprint: str) -> bool:
-        """Whether a source that has given sequences now holds content that the ledger has never seen."""
-        video = self._video_by_key(key)
-        return video is not None and self._video_by_fingerprint(fingerprint) is None and bool(self.walks(video))
+    def has_video(self, video: int) -> bool:
+        return self.value("SELECT 1 FROM videos WHERE id = ?", video) is not None
 
-    def admit(self, key: str, name: str, stamp: str | None, fingerprint: str, span_count: int) -> VideoRecord:
-        """Record what a source holds. If a known source holds new bytes, all its spans are to be done again."""
-        by_key, by_content = self._video_by_key(key), self._video_by_fingerprint(fingerprint)
-        video = by_content or by_key or self._new_video()
-        if by_key and not by_content:
-            self._run("DELETE FROM spans WHERE video = ?", (video,))
-        self._run("UPDATE videos SET span_count = ? WHERE id = ?", (span_count, video))
-        self._run("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", (fingerprint, video))
-        record = self.video(video)
-        about = (None, None) if record.forgotten else (name.encode(errors="replace").decode(), stamp)
-        self._run("INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?)", (digest(key), video, *about))
-        return record
+    def video_ids(self) -> list[int]:
+        return self.column("SELECT id FROM videos")
 
-    def label(self, video: int, labels: Labels, label_all: bool) -> None:
+    def names_of_video(self, video: int) -> list[str]:
+        return self.column("SELECT name FROM sources WHERE video = ? ORDER BY rowid", video)
+
+    def names_of(self, sequence_ids: Iterable[str]) -> list[str]:
+        """The names of the sources that these sequences came from."""
+        query = "SELECT name FROM sources JOIN sequences USING (video) WHERE id = ?"
+        return sorted({name for sequence_id in sequence_ids for name in self.column(query, sequence_id)})
+
+    def hashes_of(self, video: int) -> list[str]:
+        """Its fingerprints, and the hashes of its links' keys."""
+        query = "SELECT fingerprint FROM fingerprints WHERE video = ?1 UNION SELECT key FROM sources WHERE video = ?1"
+        return self.column(f"{query} AND stamp IS NULL", video)
+
+    def label(self, video: int, labels: VideoLabels, label_all: bool) -> None:
         """`label_all`: the subject goes to every sequence, even if the video shows several people at once."""
         query = "UPDATE videos SET subject = ?, condition = ?, view = ?, label_all = ? WHERE id = ?"
-        self._run(query, (*labels, label_all, video))
+        self.run(query, (*labels, label_all, video))
+        self.changed_videos.add(video)
 
-    def has_walk(self, video: int, trajectory: Trajectory) -> bool:
-        """Whether this walk is in the dataset already, or was forgotten."""
-        query = "SELECT trail FROM sequences WHERE video = ? AND start_s < ? AND end_s > ?"
-        others = self._column(query, video, trajectory.end_s, trajectory.start_s)
-        return any(trajectory.follows(Trajectory.from_bytes(other)) for other in others)
-
-    def add_walk(
-        self, video: int, span: int, sequence_id: str, trajectory: Trajectory, audit: bytes | None = None
-    ) -> None:
-        self._run(
-            "INSERT INTO sequences VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
-            (sequence_id, video, span, trajectory.start_s, trajectory.end_s, trajectory.to_bytes(), audit),
-        )
+    def labels(self, video: int) -> tuple[VideoLabels | None, bool]:
+        """None if no list has labelled it."""
+        row = self.run("SELECT subject, condition, view, label_all FROM videos WHERE id = ?", (video,)).fetchone()
+        return (None, False) if row is None or row[3] is None else (VideoLabels(*row[:3]), bool(row[3]))
 
     def add_span(self, video: int, number: int, span: SpanRecord) -> None:
-        self._run(
+        self.run(
             "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?, ?)",
             (video, number, json.dumps(span.funnel), span.nobody, span.warning),
         )
+        self.touch(video)
 
     def spans(self, video: int) -> list[SpanRecord]:
-        rows = self._run("SELECT funnel, nobody, warning FROM spans WHERE video = ? ORDER BY number", (video,))
+        rows = self.run("SELECT funnel, nobody, warning FROM spans WHERE video = ? ORDER BY number", (video,))
         return [SpanRecord(json.loads(funnel), bool(nobody), warning) for funnel, nobody, warning in rows]
 
     def walks(self, video: int) -> list[WalkRecord]:
         """In order of time."""
-        query = "SELECT id, start_s, end_s, forgotten FROM sequences WHERE video = ? ORDER BY start_s, trail"
-        return [WalkRecord(*row) for row in self._run(query, (video,))]
+        query = "SELECT id, start_s, end_s, forgotten, coalesce(walker, id) FROM sequences WHERE video = ?"
+        return [WalkRecord(*row) for row in self.run(f"{query} ORDER BY start_s, trail", (video,))]
 
     def audit_rows(self, sequence_id: str) -> bytes | None:
-        return next(iter(self._column("SELECT audit FROM sequences WHERE id = ?", sequence_id)), None)
+        rows: bytes | None = self.value("SELECT audit FROM sequences WHERE id = ?", sequence_id)
+        return rows
 
-    def video_ids(self) -> list[int]:
-        return self._column("SELECT id FROM videos")
 
-    def labelled_videos(self) -> list[tuple[int, Labels, bool]]:
-        query = "SELECT id, subject, condition, view, label_all FROM videos WHERE label_all NOT NULL AND NOT forgotten"
-        return [(row[0], Labels(*row[1:4]), bool(row[4])) for row in self._run(query)]
+class Playlists:
+    """What each playlist or search gave when it was first expanded, by its key."""
 
-    def _new_video(self) -> int:
-        return int(self._column("INSERT INTO videos DEFAULT VALUES RETURNING id")[0])
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
 
-    def _video_by_key(self, key: str) -> int | None:
-        return next(iter(self._column("SELECT video FROM sources WHERE key = ?", digest(key))), None)
+    def get(self, key: str) -> str | None:
+        entries: str | None = self._ledger.value("SELECT entries FROM expansions WHERE key = ?", digest(key))
+        return entries
 
-    def _video_by_fingerprint(self, fingerprint: str | None) -> int | None:
-        return next(iter(self._column("SELECT video FROM fingerprints WHERE fingerprint = ?", fingerprint)), None)
+    def __setitem__(self, key: str, entries: str) -> None:
+        self._ledger.run("INSERT OR REPLACE INTO expansions VALUES (?, ?)", (digest(key), entries))
 
-    def _column(self, query: str, *values: Any) -> list[Any]:
-        return [row[0] for row in self._run(query, values)]
+    def edit(self, change: Callable[[str], str]) -> None:
+        for key, entries in self._ledger.run("SELECT key, entries FROM expansions").fetchall():
+            self._ledger.run("UPDATE expansions SET entries = ? WHERE key = ?", (change(entries), key))
+
+
+def storable(name: str) -> str:
+    """A file's name need not be valid UTF-8, which SQLite requires."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")

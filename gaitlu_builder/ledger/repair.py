@@ -11,21 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaitlu.ledger.checks import (
-    ShardError,
-    check_index,
-    check_shards,
-    read_contents,
-    rows_of_shards,
-)
+from gaitlu.ledger.checks import check_index, check_shards, rows_of_shards, sound_shards
 from gaitlu.ledger.database import Ledger
+from gaitlu.ledger.labels import update_index
 from gaitlu.ledger.lock import DatasetLock
-from gaitlu.ledger.orphans import remove_orphans
-from gaitlu.ledger.removal import remove_sequences
+from gaitlu.ledger.removal import remove_orphans, remove_sequences, replace_index
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.format.index import INDEX_NAME, index_row, index_table, write_index
+from gaitlu.pipeline.format.index import INDEX_NAME, index_row, index_table, read_index, rows_with
 from gaitlu.pipeline.format.sequence import SequenceInfo
-from gaitlu.pipeline.format.shard import SHARD_FOLDER, SHARD_NAME
 from gaitlu.pipeline.format.store import Store
 from gaitlu.wording import counted
 
@@ -45,9 +38,23 @@ def settle(store: Store, ledger: Ledger) -> list[str]:
     if ledger.store.exists(NOTE_NAME):
         done += repair(store, ledger.lock, ledger, json.loads(ledger.store.read(NOTE_NAME))["shards"])
         ledger.store.delete(NOTE_NAME)
-    if (forgotten := ledger.forgotten_ids()) and (removed := remove_sequences(store, forgotten, ledger.lock)):
-        done.append(f"Finished forgetting {counted(removed, 'sequence')}.")
+    if removed := remove_forgotten(store, ledger):
+        done.append(forgotten_note(removed))
     return done
+
+
+def forgotten_note(count: int) -> str:
+    return f"Removed {counted(count, 'sequence')} that had been forgotten."
+
+
+def remove_forgotten(store: Store, ledger: Ledger) -> int:
+    """The ledger is saved first, so that after a kill it still knows what is to go."""
+    forgotten = ledger.forgotten_ids()
+    ledger.newly_forgotten.clear()
+    if not forgotten or not pc.any(rows_with(read_index(store, ["id"]), "id", forgotten), min_count=0).as_py():
+        return 0
+    ledger.save()
+    return remove_sequences(store, forgotten, ledger.lock)
 
 
 def repair(store: Store, lock: DatasetLock, ledger: Ledger | None, suspects: Collection[str]) -> list[str]:
@@ -65,7 +72,7 @@ def repair(store: Store, lock: DatasetLock, ledger: Ledger | None, suspects: Col
         index, extra_fields = _recover_index(store, ledger), []
         done.append(
             f"Recovered the index of {counted(index.num_rows, 'sequence')} from the shards, without fps, height_px "
-            "and quality. A build restores the labels, and `gaitlu tag` the views."
+            "and quality. `gaitlu tag` restores the views."
         )
     if extra_fields:
         done.append(f"Removed from the index: {', '.join(extra_fields)}.")
@@ -75,24 +82,18 @@ def repair(store: Store, lock: DatasetLock, ledger: Ledger | None, suspects: Col
         lost = counted(sum(len(found.ids) for found in damage), "sequence")
         done.append(f"Dropped {counted(len(damage), 'damaged shard')} with {lost}.")
     if done:
-        lock.confirm()
-        write_index(store, index)
+        replace_index(store, index, lock)
     remove_orphans(store, index)
     return done
 
 
 def _recover_index(store: Store, ledger: Ledger) -> pa.Table:
     """From the sound shards whose sequences the ledger knows. A crash can leave others, and second copies."""
-    unplaced = {walk[0] for video in ledger.video_ids() for walk in ledger.walks(video)}
-    names = (name.removeprefix(f"{SHARD_FOLDER}/").removesuffix(".npz") for name in store.sizes(SHARD_FOLDER))
+    unplaced = set(ledger.column("SELECT id FROM sequences"))
     tables = [index_table()]
-    for shard in sorted(filter(SHARD_NAME.fullmatch, names)):
-        try:
-            ids, frames = read_contents(store, shard)
-        except ShardError:
-            continue
+    for shard, ids, frames in sound_shards(store):
         if unplaced.issuperset(ids):
             unplaced.difference_update(ids)
             places = zip(ids, (np.cumsum(frames) - frames).tolist(), frames.tolist())
             tables.append(index_table(index_row(SequenceInfo(name), shard, *place) for name, *place in places))
-    return pa.concat_tables(tables)
+    return update_index(pa.concat_tables(tables), ledger, ledger.video_ids())

@@ -9,6 +9,7 @@ from gaitlu.pipeline.stages.boxes import ious
 
 STEP_S = 0.5
 SAME_WALKER_IOU = 0.5  # the filters never keep two people whose boxes overlap this much
+NEXT_FRAME_IOU = 0.3  # a brisk walker moves up to half a box between frames at 5 fps
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Trajectory:
     @property
     def end_s(self) -> float:
         return float(self.points[-1, 0])
+
+    def stretched(self, factor: float) -> "Trajectory":
+        return Trajectory(self.points * np.array([factor, 1, 1, 1, 1], "<f4"))
+
+    def leads_to(self, later: "Trajectory") -> bool:
+        """Whether the other begins when and where this one ends."""
+        is_next = 0 <= later.start_s - self.end_s <= STEP_S
+        return is_next and bool(ious(self.points[-1:, 1:], later.points[:1, 1:])[0, 0] > NEXT_FRAME_IOU)
 
     def follows(self, other: "Trajectory") -> bool:
         """Whether both show one walker for some time. Another device or encoding moves boxes and ends a little."""

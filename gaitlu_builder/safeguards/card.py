@@ -24,7 +24,7 @@ _ORIGINS = {
 def default_seal() -> Seal:
     today = datetime.date.today()
     expires = today.replace(year=today.year + DEFAULT_LIFE_YEARS)  # a multiple of four, so 29 February exists
-    return Seal(purpose=DEFAULT_PURPOSE, terms=DEFAULT_TERMS, expires=expires)
+    return Seal(purpose=DEFAULT_PURPOSE, terms=DEFAULT_TERMS, expires=expires, labels="rename")
 
 
 def render_card(manifest: Manifest, seal: Seal, labels: list[str]) -> str:
@@ -32,6 +32,8 @@ def render_card(manifest: Manifest, seal: Seal, labels: list[str]) -> str:
     origin = _ORIGINS[manifest.kind]
     flow = "" if manifest.flow_source is None else f" It also holds optical flow ({manifest.flow_source})."
     labelled = f"The index has labels ({', '.join(labels)}), which group sequences." if labels else "It has no labels."
+    if "subject" in labels and seal.labels == "rename":
+        labelled += " Its subjects are random numbers."
     models = "".join(f"- {role}: SHA-256 `{digest}`\n" for role, digest in sorted(manifest.models.items()))
     return f"""\
 # Dataset card
@@ -53,11 +55,13 @@ It may be used up to and including {seal.expires}. After that, `gaitlu train` re
 ## Contents
 
 Sequences of 64x64 silhouettes, with skeletons where the segmenter gave them, {origin}.{flow}
-It holds no colour pixels, links, file names or times. The ids and the order are random. {labelled}
+It holds no colour pixels, links, file names or times. The ids and the order are random.
+Sequences with one `walker` id are pieces of one walk. {labelled}
 
 `gaitlu info DATASET` gives its size, `gaitlu verify DATASET` checks a copy, and `manifest.json` has its settings.
 
 {models}{chr(10) * bool(models)}## Opting out
 
-Tell the distributor the sequence's id. `gaitlu forget DATASET --sequence ID` removes it from a copy.
+Tell the distributor the sequence's id. `gaitlu forget DATASET --sequence ID` removes it from a copy,
+with the rest of its walker.
 """

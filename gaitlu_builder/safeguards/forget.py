@@ -1,95 +1,98 @@
-"""Opting out: removing a source or a sequence for good."""
+"""Opting out: removing a source or a walker for good."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaitlu.ledger.checks import ShardError, read_contents
-from gaitlu.ledger.database import Ledger, open_ledger
-from gaitlu.ledger.lock import dataset_lock
-from gaitlu.ledger.orphans import find_orphans
+from gaitlu.ledger.database import Ledger
+from gaitlu.ledger.lock import DatasetLock
+from gaitlu.ledger.optouts.bars import Bars
+from gaitlu.ledger.optouts.record import OptOut
+from gaitlu.ledger.optouts.user_list import add_to_list, opted_out_ids
+from gaitlu.ledger.ownership import changing, needs_ledger
 from gaitlu.ledger.removal import remove_sequences
-from gaitlu.pipeline.errors import GaitluError, VideoError
-from gaitlu.pipeline.format.index import read_index
+from gaitlu.ledger.walkers import hash_silhouettes
+from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.format.dataset import Dataset
+from gaitlu.pipeline.format.index import read_index, rows_with
 from gaitlu.pipeline.format.manifest import read_manifest
 from gaitlu.pipeline.format.store import Store
-from gaitlu.safeguards.verify import can_rebuild
-from gaitlu.sources import FetchSettings, Source, fingerprint, read_sources
-from gaitlu.sources.expansion import blank_entries, folder_videos, kept_videos
+from gaitlu.safeguards.lookup import look_up
+from gaitlu.sources import read_sources
 
 
-def forget(store: Store, sources: Collection[str] = (), ids: Collection[str] = (), unbuilt: bool = False) -> int:
-    """Returns how many sequences were removed. If any name is unknown, nothing is, unless `unbuilt` allows it.
+@dataclass
+class Forgetting:
+    removed: int = 0  # sequences
+    notes: list[str] = field(default_factory=list)
 
-    The ledger is saved first, so after a kill the next forget, build or seal finishes the job.
+
+def forget(
+    store: Store,
+    sources: Collection[str] = (),
+    ids: Collection[str] = (),
+    unbuilt: bool = False,
+    without_ledger: bool = False,
+) -> Forgetting:
+    """An id, of a sequence or a walker, stands for the whole walker. If any name is unknown, nothing is removed.
+
+    The opt-out is written down first, so after a kill the next forget, build or seal finishes the job.
     """
-    manifest = read_manifest(store)
     ids = {name.strip().lower() for name in ids}
-    if not can_rebuild(store, manifest):
-        if sources:
-            state = (
-                "is sealed"
-                if manifest.seal
-                else "has no ledger"
-                if manifest.kind == "built"
-                else f"was {manifest.kind}"
+    with changing(store) as (lock, ledger):
+        if ledger:
+            return _forget_with_ledger(store, ledger, sources, ids, unbuilt)
+        manifest = read_manifest(store)
+        if needs_ledger(manifest) and (sources or not without_ledger):
+            raise GaitluError(
+                f"{store} has no ledger, so nothing ties its sequences to their videos, and a build could bring them "
+                f"back. Nothing was removed. Put its ledger at {store}.ledger. If that is lost for good, or this is "
+                "a copy, use --sequence ID --without-ledger."
             )
+        if sources:
+            state = "is sealed" if manifest.seal else f"was {manifest.kind}"
             raise GaitluError(f"{store} {state}, so nothing ties its sequences to a source. Use --sequence ID.")
-        with dataset_lock(store) as lock:
-            _require_ids(store, ids)
-            return remove_sequences(store, ids, lock)
-    with open_ledger(store) as ledger:
-        _require_ids(store, ids - ledger.forgotten_ids())
-        videos = [video for source in read_sources(sources).sources for video in _find(ledger, source, unbuilt)]
-        for key, content in videos:
-            ledger.forget_source(key, content)
-        for name in ids:
-            ledger.forget_sequence(name)
-        if videos:
-            ledger.edit_expansions(lambda kept: blank_entries(kept, lambda key: _is_forgotten(ledger, key)))
-            ledger.save()
-        return remove_sequences(store, ids | ledger.forgotten_ids(), ledger.lock)
+        return Forgetting(_forget_without_ledger(store, lock, ids))
 
 
-def _require_ids(store: Store, ids: set[str]) -> None:
-    index = read_index(store)
-    unknown = ids - set(index["id"].filter(pc.is_in(index["id"], pa.array(ids, pa.string()))).to_pylist())
-    for name in find_orphans(store, index) if unknown else ():
-        with suppress(ShardError):
-            if unknown.intersection(read_contents(store, Path(name).stem)[0]):
-                return  # this same forget was killed while it deleted the old shards
-    if unknown:
+def _forget_with_ledger(
+    store: Store, ledger: Ledger, sources: Collection[str], ids: set[str], unbuilt: bool
+) -> Forgetting:
+    index, bars, result = read_index(store), Bars(ledger), Forgetting()
+    sequences = _sequences_of(store, index, ids - ledger.forgotten_ids())
+    found = [look_up(ledger, bars, source, unbuilt, result.notes.append) for source in read_sources(sources).sources]
+    for videos, signs in (each for of_source in found for each in of_source):
+        bars.forget_video(list(filter(ledger.has_video, videos)), signs)
+    bars.forget_walkers(sequences)
+    bars.publish()
+    mark = ledger.save_marked()
+    read_manifest(store).model_copy(update={"ledger_mark": mark}).write(store)
+    result.removed = remove_sequences(store, ledger.forgotten_ids(), ledger.lock)
+    return result
+
+
+def _forget_without_ledger(store: Store, lock: DatasetLock, ids: set[str]) -> int:
+    """With no video to go by, a later build can know the walker only by giving the very same silhouettes."""
+    dataset, listed = Dataset(store.location), opted_out_ids()
+    chosen = dataset.where(id=_sequences_of(store, dataset.index, ids - listed) - listed)
+    opt_outs = []
+    for walker in set(chosen.column("walker")):
+        walks = chosen.where(walker=walker)
+        hashes = set()
+        with suppress(GaitluError):  # a damaged shard must not keep someone from opting out
+            hashes = {hash_silhouettes(walks.pixels(row)) for row in range(len(walks))}
+        opt_outs.append(OptOut(kind="walker", sequences=frozenset(walks.column("id")), silhouettes=frozenset(hashes)))
+    if opt_outs:
+        add_to_list(opt_outs)
+    return remove_sequences(store, listed | set(chosen.column("id")), lock)
+
+
+def _sequences_of(store: Store, index: pa.Table, ids: set[str]) -> set[str]:
+    """The ids of every sequence of the walkers that these ids name."""
+    named = index.filter(pc.or_(rows_with(index, "id", ids), rows_with(index, "walker", ids)))
+    if unknown := ids - {*named["id"].to_pylist(), *named["walker"].to_pylist()}:
         raise GaitluError(f"{store} holds no sequence {', '.join(sorted(unknown))}. Nothing was removed.")
-
-
-def _find(ledger: Ledger, source: Source, unbuilt: bool) -> list[tuple[str, str | None]]:
-    """The key and fingerprint of each video that a source stands for. No video site is asked."""
-    videos = [(video.key, _fingerprint(video)) for video in _members(ledger, source)]
-    if not (unbuilt or any(ledger.knows(*video) for video in videos)):
-        raise GaitluError(
-            f"No build of this dataset has read {source.name}. Nothing was removed. "
-            "Check the spelling, or add --unbuilt to keep it out of later builds."
-        )
-    return videos
-
-
-def _members(ledger: Ledger, source: Source) -> Iterable[Source]:
-    if (kept := ledger.expansion(source.key)) is not None:
-        return kept_videos(source, kept)
-    if not ledger.knows(source.key):
-        with suppress(VideoError):
-            return folder_videos(source, FetchSettings())
-    return [source]
-
-
-def _is_forgotten(ledger: Ledger, key: str) -> bool:
-    video, _ = ledger.find(key)
-    return video is not None and video.forgotten
-
-
-def _fingerprint(video: Source) -> str | None:
-    path = Path(video.location)
-    return fingerprint(path) if video.kind == "file" and path.is_file() else None
+    return set(index["id"].filter(rows_with(index, "walker", named["walker"].to_pylist())).to_pylist())

@@ -7,11 +7,13 @@ import pyarrow.compute as pc
 
 from gaitlu.ledger.checks import Damage, check_index, check_shards
 from gaitlu.ledger.database import has_ledger, open_ledger
-from gaitlu.ledger.lock import dataset_lock
-from gaitlu.ledger.orphans import find_orphans
-from gaitlu.ledger.repair import note_damage, repair, settle
+from gaitlu.ledger.optouts.bars import Bars
+from gaitlu.ledger.optouts.user_list import opted_out_ids
+from gaitlu.ledger.ownership import WrongLedgerError, belongs, changing, needs_ledger
+from gaitlu.ledger.removal import find_orphans, remove_sequences
+from gaitlu.ledger.repair import forgotten_note, note_damage, repair, settle
 from gaitlu.pipeline.errors import GaitluError
-from gaitlu.pipeline.format.index import INDEX_NAME, index_table
+from gaitlu.pipeline.format.index import INDEX_NAME, index_table, rows_with
 from gaitlu.pipeline.format.manifest import MANIFEST_NAME, Manifest, read_manifest
 from gaitlu.pipeline.format.shard import shard_file
 from gaitlu.pipeline.format.store import Store
@@ -52,25 +54,35 @@ def verify_dataset(store: Store) -> Verdict:
             "or was interrupted. Run it again, or use --repair."
         )
     if seal_is_unfinished(store, manifest):
-        verdict.problems.append(f"The seal is unfinished ({CARD_NAME} is missing, or the ledger remains): seal again")
+        (verdict.problems if manifest.seal else verdict.notes).append(
+            "The seal is unfinished: run `gaitlu seal` again."
+        )
     if manifest.seal and manifest.seal.expired:
         verdict.notes.append(f"The dataset expired on {manifest.seal.expires}: it may no longer be used for training.")
-    if can_rebuild(store, manifest):
-        _consult_ledger(store, index, is_damaged, verdict)
+    opted_out = opted_out_ids()
+    if needs_ledger(manifest) and has_ledger(store):
+        opted_out |= _consult_ledger(store, is_damaged, verdict)
     elif is_damaged:
         verdict.notes.append("Without a ledger nothing can be rebuilt: restore a copy, or keep the rest with --repair.")
+    if count := pc.sum(rows_with(index, "id", opted_out), min_count=0).as_py():
+        verdict.problems.append(
+            f"Forgotten but still stored: {counted(count, 'sequence')}. `gaitlu verify --repair` removes them."
+        )
     return verdict
 
 
 def repair_dataset(store: Store, verdict: Verdict) -> list[str]:
-    """Drop the damage that `verify_dataset` found, at once. Files that gaitlu did not make are never deleted."""
+    """Drop the damage that `verify_dataset` found, and what has opted out. Files that gaitlu did not make stay."""
     suspects = [found.shard for found in verdict.damage]
-    if not can_rebuild(store, read_manifest(store)):
-        with dataset_lock(store) as lock:
-            return repair(store, lock, None, suspects)
-    with open_ledger(store) as ledger:
-        note_damage(ledger, suspects)
-        return settle(store, ledger)
+    with changing(store) as (lock, ledger):
+        if ledger:
+            Bars(ledger)
+            note_damage(ledger, suspects)
+            return settle(store, ledger)
+        done = repair(store, lock, None, suspects)
+        if removed := remove_sequences(store, opted_out_ids(), lock):
+            done.append(forgotten_note(removed))
+        return done
 
 
 def foreign_files(store: Store, manifest: Manifest, index: pa.Table) -> list[str]:
@@ -79,31 +91,24 @@ def foreign_files(store: Store, manifest: Manifest, index: pa.Table) -> list[str
     return sorted(store.sizes().keys() - expected)
 
 
-def can_rebuild(store: Store, manifest: Manifest) -> bool:
-    return manifest.kind == "built" and manifest.seal is None and ledger_remains(store)
-
-
 def seal_is_unfinished(store: Store, manifest: Manifest) -> bool:
-    return manifest.seal is not None and (not store.exists(CARD_NAME) or ledger_remains(store))
+    return manifest.sealing is not None or (manifest.seal is not None and not store.exists(CARD_NAME))
 
 
-def ledger_remains(store: Store) -> bool:
-    try:
-        return has_ledger(store)
-    except (GaitluError, PermissionError):  # a shared copy may fill a bucket, or be all that its reader can see
-        return False
-
-
-def _consult_ledger(store: Store, index: pa.Table, is_damaged: bool, verdict: Verdict) -> None:
+def _consult_ledger(store: Store, is_damaged: bool, verdict: Verdict) -> set[str]:
+    """Returns the ids that have opted out. The ledger is not saved, but its opt-outs join the user's list."""
     try:
         with open_ledger(store) as ledger:
-            pending = pc.is_in(index["id"], pa.array(ledger.forgotten_ids(), pa.string()))
-            if count := pc.sum(pending, min_count=0).as_py():
-                verdict.problems.append(f"Forgotten but still stored: {counted(count, 'sequence')}. Run forget again.")
+            if not belongs(ledger, store):
+                verdict.problems.append(str(WrongLedgerError(store)))
+                return set()
+            Bars(ledger)
             if is_damaged:
                 note_damage(ledger, [found.shard for found in verdict.damage])
                 names = ledger.names_of(name for found in verdict.damage for name in found.ids)
                 verdict.notes += [f"Affected: {name}" for name in names]
                 verdict.notes.append("Run the same `gaitlu build` again: it drops what is damaged and rebuilds it.")
+            return ledger.forgotten_ids()
     except (GaitluError, OSError) as error:
         verdict.notes.append(f"The ledger was not consulted, so a build will not learn of any damage: {error}")
+        return set()

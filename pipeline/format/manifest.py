@@ -13,6 +13,8 @@ from gaitlu.pipeline.stages.flow import FlowSource
 FORMAT_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 
+LabelPolicy = Literal["keep", "rename", "drop"]  # from the least strict to the most
+
 
 class Seal(BaseModel):
     """The terms under which a sealed dataset is shared."""
@@ -22,6 +24,7 @@ class Seal(BaseModel):
     purpose: str
     terms: str
     expires: datetime.date  # the last day of use
+    labels: LabelPolicy = "keep"  # what was done with them
 
     @property
     def expired(self) -> bool:
@@ -40,7 +43,9 @@ class Manifest(BaseModel):
     models: dict[str, str] = {}  # SHA-256 by role: detector, segmenter, view
     # Counts by unit (videos, frames, boxes, tracks, sequences), then by outcome: "kept" or a reason for dropping.
     funnel: dict[str, dict[str, int]] = {}
+    ledger_mark: str | None = None  # of a build: a random value that only its own ledger knows
     seal: Seal | None = None
+    sealing: Seal | None = None  # what an unfinished `gaitlu seal` was asked for
 
     def write(self, store: Store) -> None:
         current = self.model_copy(update={"format_version": FORMAT_VERSION})

@@ -11,13 +11,16 @@ from pathlib import Path
 import pytest
 
 import gaitlu
-from gaitlu.building.writer import describe_build, differences
+from gaitlu.building import download
 from gaitlu.cluster.worker import WorkerFault, WorkerGone
+from gaitlu.ledger import opening
 from gaitlu.ledger.database import Ledger, open_ledger
-from gaitlu.ledger.orphans import find_orphans
+from gaitlu.ledger.opening import describe_build, differences
+from gaitlu.ledger.removal import find_orphans
 from gaitlu.pipeline.config import PRESETS
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.store import Store
+from gaitlu.sources import fingerprint
 from support import invoke, make_sequence, stick_walker, write_dataset
 
 
@@ -147,7 +150,7 @@ def test_workers_that_died_idle_use_up_no_attempts(build, workers, videos):
     assert workers.hired == 6
 
 
-@pytest.mark.parametrize("good_writes", range(6))  # manifest, index; shard, index, manifest; shard
+@pytest.mark.parametrize("good_writes", range(7))  # manifest, index, manifest; shard, index, manifest; shard
 def test_a_full_disk_is_named_and_the_dataset_resumes(build, videos, contents, expected, monkeypatch, good_writes):
     allowed = iter(range(good_writes))
 
@@ -185,3 +188,37 @@ def test_the_python_function(workers, videos, tmp_path, capsys):
     stored = json.loads((tmp_path / "data/manifest.json").read_text())["settings"]
     assert stored == PRESETS["static-camera"].changed({"video.span_s": 60}).model_dump(mode="json")
     assert capsys.readouterr() == ("", "")
+
+
+def test_other_rules_are_refused_once_there_is_a_sequence(build, videos, monkeypatch):
+    build(videos.empty)
+    monkeypatch.setattr(opening, "RULES_VERSION", 7)
+    assert build(videos.one).exit_code == 0
+    assert Dataset("dataset").manifest.rules_version == 7
+    monkeypatch.setattr(opening, "RULES_VERSION", 8)
+    assert "built under version 7 of the rules" in build(videos.one, videos.other).stderr
+    assert build(videos.one).exit_code == 0
+
+
+def test_each_labelled_video_reports_its_yield(build, videos):
+    Path("list.csv").write_text(f"path,subject\n{videos.one},ann\n{videos.empty},bob\n{videos.other},")
+    lines = build("--videos-list", "list.csv").stdout.splitlines()
+    frames = Dataset("dataset").where(subject="ann").frames.sum()
+    assert f"{videos.empty} (bob): 0 sequences of 0 walkers, nobody in view" in lines
+    (line,) = (line for line in lines if "(ann)" in line)
+    percent, boxes = map(int, re.search(r"1 sequence of 1 walker; kept (\d+)% of (\d+) boxes", line).groups())
+    assert percent == round(100 * frames / boxes) and not any(videos.other.name in line for line in lines)
+
+
+def test_a_file_that_is_still_being_written_fails_and_is_built_once_it_is_whole(build, videos, monkeypatch):
+    def hash_and_grow(path):
+        found = fingerprint(path)
+        with path.open("ab") as file:
+            file.write(bytes(8))
+        return found
+
+    shutil.copy(videos.one, "arriving.mp4")
+    with monkeypatch.context() as patch:
+        patch.setattr(download, "fingerprint", hash_and_grow)
+        assert "still being written" in build("arriving.mp4").stderr
+    assert build("arriving.mp4").exit_code == 0

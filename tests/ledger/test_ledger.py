@@ -7,18 +7,24 @@ import time
 from contextlib import closing
 from itertools import combinations
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from toy_builds import film, toy_build
 
-from gaitlu.ledger.database import SpanRecord, WalkRecord, has_ledger, open_ledger
+from gaitlu.building.writer import DatasetWriter
+from gaitlu.ledger.database import WalkRecord, has_ledger, open_ledger
 from gaitlu.ledger.labels import shows_several_people
 from gaitlu.ledger.lock import dataset_lock, ledger_store
+from gaitlu.ledger.prefixes import begins_with, prefix_of
 from gaitlu.ledger.trajectory import Trajectory
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.video.images import MIN_FRAMES
 from gaitlu.scratch import scratch_folder
+from gaitlu.sources import fingerprint
 
 quick = settings(derandomize=True, deadline=None, max_examples=50)
 
@@ -40,32 +46,20 @@ def test_a_walk_is_known_again_despite_small_changes(start_s, frames, speed, jit
 
 
 @quick
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 10)), max_size=6))
-def test_several_people_means_any_two_sequences_share_a_moment(stretches):
-    walks = [WalkRecord("", start, start + length, False) for start, length in sorted(stretches)]
-    moments = [set(range(start, start + length + 1)) for start, length in stretches]
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 10), st.sampled_from("abcd")), max_size=6))
+def test_several_people_means_any_two_walkers_share_a_moment(stretches):
+    walks = [WalkRecord("", start, start + length, False, walker) for start, length, walker in stretches]
+    times = [[t for w in walks if w.walker == name for t in (w.start_s, w.end_s)] for name in "abcd"]
+    moments = [set(range(min(each), max(each) + 1)) for each in times if each]
     assert shows_several_people(walks) == any(a & b for a, b in combinations(moments, 2))
-
-
-def test_the_index_decides_which_spans_are_done(tmp_path):
-    with open_ledger(Store(tmp_path / "data")) as ledger:
-        video = ledger.admit("key", "name", None, "bytes", 4).id
-        for span, names in enumerate(["ab", "cd", "e", ""]):
-            for name in names:
-                ledger.add_walk(video, span, name, walk(span * 10, 30, 100 * ord(name), 0))
-            ledger.add_span(video, span, SpanRecord({}))
-        ledger.forget_sequence("e")
-        assert ledger.reconcile({"a", "b", "c", "stranger"}) == 1
-        assert ledger.video(video).spans_done == {0, 2, 3}
-        assert [ledger.has_walk(video, walk(s, 30, 100 * ord(n), 0)) for s, n in zip((10, 10, 20), "cde")] == [1, 0, 1]
 
 
 def test_a_ledger_from_a_later_release_is_refused(tmp_path):
     with open_ledger(Store(tmp_path / "data")):
         pass
     with closing(sqlite3.connect(tmp_path / "data.ledger/ledger.sqlite")) as connection:
-        connection.execute("PRAGMA user_version = 2")
-    with pytest.raises(GaitluError, match="has version 2"), open_ledger(Store(tmp_path / "data")):
+        connection.execute("PRAGMA user_version = 3")
+    with pytest.raises(GaitluError, match="has version 3"), open_ledger(Store(tmp_path / "data")):
         pass
 
 
@@ -86,11 +80,12 @@ def remote(tmp_path, monkeypatch):
 
 def test_a_remote_ledger_lives_beside_its_dataset_and_leaves_no_local_copy(remote, tmp_path):
     with open_ledger(remote) as ledger:
-        ledger.forget_source("key")
-        ledger.admit("unsaved", "name", None, "bytes", 1)
+        ledger.playlists["saved"] = "[]"
+        ledger.save()
+        ledger.playlists["unsaved"] = "[]"
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
     with open_ledger(remote) as ledger:
-        assert ledger.knows("key") and not ledger.knows("unsaved")
+        assert ledger.playlists.get("saved") and not ledger.playlists.get("unsaved")
         ledger.destroy()
     assert not has_ledger(remote) and not ledger_store(remote).sizes()
 
@@ -109,3 +104,41 @@ def test_another_machine_holds_a_remote_dataset_until_its_lease_ends(remote):
         with pytest.raises(GaitluError, match="taken over"):
             lock.confirm()
     assert ledger_store(remote).exists("lock")
+
+
+@quick
+@given(st.integers(0, 2**32), st.integers(4096, 20_000), st.integers(1, 9000), st.sampled_from([0, 4096, 30_000]))
+def test_a_file_is_known_by_its_beginning_and_by_no_other(tmp_path_factory, seed, size, more, zeros):
+    content, folder = np.random.default_rng(seed).integers(1, 256, size + more, np.uint8), tmp_path_factory.mktemp("f")
+    other = content.copy()
+    other[size - 1] = other[size - 1] % 255 + 1
+    files = {"part": content[:size].tobytes() + bytes(zeros), "whole": content.tobytes(), "other": other.tobytes()}
+    prefixes = {}
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+        prefixes[name] = prefix_of(folder / name, fingerprint(folder / name))
+    found = {name: begins_with(folder / name, prefixes[name], prefixes.values()) for name in files}
+    assert found == {"part": [], "whole": [prefixes["part"].fingerprint], "other": []}
+
+
+def test_a_folder_of_frames_is_known_by_its_first_frames(tmp_path):
+    prefixes = []
+    for number in range(1, MIN_FRAMES + 3):
+        cv2.imwrite(str(tmp_path / f"{number}.jpg"), np.full((8, 8), 4 * number, np.uint8))
+        prefixes += [prefix_of(tmp_path, fingerprint(tmp_path))] if number >= MIN_FRAMES else []
+    assert begins_with(tmp_path, prefixes[2], prefixes) == [prefixes[1].fingerprint, prefixes[0].fingerprint]
+
+
+def test_a_commit_asks_no_more_of_a_large_ledger_than_of_a_small_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commit, counts = DatasetWriter.commit, []
+
+    def counting(writer):
+        statements = []
+        writer.ledger._connection.set_trace_callback(statements.append)
+        commit(writer)
+        counts.append(len(statements))
+
+    monkeypatch.setattr(DatasetWriter, "commit", counting)
+    toy_build(*(film(f"{person}.mp4", (person, 1, 5)) for person in range(12)))
+    assert len(counts) == 13 and set(counts[:12]) == {counts[0]}

@@ -1,27 +1,25 @@
 import hashlib
 import itertools
 import os
-import re
-import signal
-import sys
-import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from gaitlu.ledger import lock
+from gaitlu.cluster.tasks import FoundWalk
+from gaitlu.ledger.admission import SeenFile, admit
 from gaitlu.ledger.database import SpanRecord, open_ledger
+from gaitlu.ledger.optouts.bars import Bars
 from gaitlu.ledger.trajectory import Trajectory
+from gaitlu.ledger.walkers import enter_walks
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.index import index_table, write_index
 from gaitlu.pipeline.format.manifest import Manifest
 from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
 from gaitlu.pipeline.format.shard import ShardWriter
 from gaitlu.pipeline.format.store import Store
-from gaitlu.sources import fingerprint, parse_source
+from gaitlu.sources import fingerprint, parse_source, stamp_of
 
 
 @dataclass
@@ -60,7 +58,6 @@ class Built:
 @pytest.fixture
 def build(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(lock, "time", SimpleNamespace(time=lock.time.time, sleep=lambda seconds: None))
     numbers = itertools.count()
 
     def build(videos=3, walks=3, remote=False, ledger=True, labelled=False):
@@ -72,32 +69,34 @@ def build(tmp_path, monkeypatch):
         (root / "dataset.ledger").mkdir()
         built, rows, random = Built(store.location, root / "dataset", [], []), [], np.random.default_rng(0)
         with open_ledger(store) as book:
+            bars = Bars(book)
             for video in range(videos):
                 path = root / f"videos/street-{video}.mp4"
-                path.write_bytes(b"video %d" % video)
-                source, writer, trails = parse_source(str(path)), ShardWriter(store), {}
+                path.write_bytes(b"video %d of %s" % (video, root.name.encode()))
+                source, writer, found = parse_source(str(path)), ShardWriter(store), []
                 for walk in range(walks):
                     info = SequenceInfo(fps=25 + video, height_px=100 * (video + 1), quality=0.5, clip_views=[walk % 7])
                     if labelled:
                         info = replace(info, subject=f"name-{video}", condition="nm")
                     pixels = random.integers(0, 2, (3, 64, 64), np.uint8) * 255
-                    writer.add(
-                        GaitSequence(pixels, random.random((3, 17, 3)), np.full((2, 64, 64, 2), walk / 8), info).pack()
-                    )
-                    trails[info.id] = Trajectory.of(np.array([walk, walk + 0.5]), np.array([[0, 0, 5, 9]] * 2), 10, 10)
-                rows += writer.finish()
-                record = book.admit(source.key, source.name, None, fingerprint(path), 1)
+                    pixels[0, 0] = np.unpackbits(np.frombuffer(os.urandom(8), np.uint8)) * 255  # as in no other dataset
+                    sequence = GaitSequence(pixels, random.random((3, 17, 3)), np.full((2, 64, 64, 2), walk / 8), info)
+                    trajectory = Trajectory.of(np.array([walk, walk + 0.5]), np.array([[0, 0, 5, 9]] * 2), 10, 10)
+                    found.append(FoundWalk(sequence.pack(), trajectory, None))
+                record = admit(book, bars, source, SeenFile(path, fingerprint(path), stamp_of(source), walks, 1))
+                for sequence in enter_walks(book, bars, record.id, 0, found):
+                    writer.add(sequence)
                 book.add_span(record.id, 0, SpanRecord({}))
-                for name, trajectory in trails.items():
-                    book.add_walk(record.id, 0, name, trajectory)
+                rows += writer.finish()
                 built.videos.append(path)
-                built.ids.append(list(trails))
-            book.save()
+                built.ids.append([walk.sequence.info.id for walk in found])
+            mark = book.save_marked()
             if not ledger:
                 book.destroy()
         write_index(store, index_table(rows))
         Manifest(
             kind="built" if ledger else "imported",
+            ledger_mark=mark if ledger else None,
             flow_source="mask",
             settings={"detect": {"model": "/home/ann/yolo.pt"}},
             funnel={"videos": {"kept": videos}, "sequences": {"kept": len(rows)}},
@@ -105,34 +104,3 @@ def build(tmp_path, monkeypatch):
         return built
 
     return build
-
-
-@pytest.fixture
-def killed():
-    """Run `action` in a child that gets SIGKILL just before its Nth change to a file. False if it finished first."""
-
-    def killed(action, step):
-        if child := os.fork():
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            assert status in (0, -signal.SIGKILL)
-            return status != 0
-        changes = itertools.count()
-
-        def watch(event, arguments):
-            if event in ("os.rename", "os.remove", "os.rmdir"):
-                is_change = os.path.lexists(arguments[0])
-            else:
-                is_change = event == "open" and arguments[2] & os.O_WRONLY
-            # Locking and Python's own caching leave the dataset as it was.
-            if is_change and not re.search("/lock$|__pycache__", str(arguments[0])) and next(changes) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        try:
-            sys.addaudithook(watch)
-            action()
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
-
-    return killed

@@ -2,9 +2,12 @@ import itertools
 from functools import partial
 
 import pytest
+from toy_builds import killed
 
 from gaitlu.ledger.database import open_ledger
 from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.optouts.bars import Bars
+from gaitlu.ledger.optouts.user_list import read_list
 from gaitlu.ledger.repair import settle
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.store import Store
@@ -27,9 +30,8 @@ def traces(built, ids):
     ]
 
 
-def is_barred(built, name):
-    with open_ledger(Store(built.location)) as ledger:
-        return ledger.find(parse_source(str(name)).key)[0].forgotten
+def is_barred(name):
+    return any(opt_out.names(parse_source(str(name))) for opt_out in read_list().opt_outs)
 
 
 @pytest.mark.parametrize("options", [{}, {"remote": True}, {"ledger": False}])
@@ -56,7 +58,7 @@ def test_source_leaves_the_dataset_and_the_ledger(build, tmp_path, named):
         name.write_bytes(built.videos[1].read_bytes())
     assert invoke("forget", built.location, "--source", name).exit_code == 0
     assert built.contents() == without(before, built.ids[1])
-    assert is_barred(built, built.videos[1]) and not is_barred(built, built.videos[0])
+    assert is_barred(built.videos[1]) and not is_barred(built.videos[0])
     assert b"street-1" not in (built.ledger / "ledger.sqlite").read_bytes()
 
 
@@ -73,7 +75,7 @@ def test_unknown_name_is_an_error_and_changes_nothing(build, typo):
     before = built.files()
     result = invoke("forget", built.location, "--source", built.videos[0], *typo)
     assert result.exit_code == 1 and "Nothing was removed" in result.stderr and "SECRET" not in result.output
-    assert built.files() == before and not is_barred(built, built.videos[0])
+    assert built.files() == before and not is_barred(built.videos[0])
 
 
 def test_source_can_be_barred_before_it_is_built(build):
@@ -84,7 +86,7 @@ def test_source_can_be_barred_before_it_is_built(build):
         ).exit_code
         == 0
     )
-    assert is_barred(built, "https://lab.example/a.mp4?X-Amz-Signature=2")
+    assert is_barred("https://lab.example/a.mp4?X-Amz-Signature=2")
 
 
 def test_source_needs_a_ledger(build):
@@ -111,7 +113,7 @@ def test_busy_dataset_is_refused(build):
 
 
 @pytest.mark.parametrize("options", [{}, {"remote": True}, {"ledger": False}])
-def test_kill_at_every_step_loses_nothing_else(build, killed, options):
+def test_kill_at_every_step_loses_nothing_else(build, options):
     states = set()
     for step in itertools.count():
         built = build(videos=2, walks=2, **options)
@@ -132,6 +134,6 @@ def test_next_build_finishes_a_killed_forget(build):
     built = build()
     before = built.contents()
     with open_ledger(Store(built.location)) as ledger:
-        ledger.forget_sequence(built.ids[0][0])
-        assert settle(Store(built.location), ledger) == ["Finished forgetting 1 sequence."]
+        Bars(ledger).forget_walkers(built.ids[0][:1])
+        assert settle(Store(built.location), ledger) == ["Removed 1 sequence that had been forgotten."]
     assert built.contents() == without(before, built.ids[0][:1])

@@ -7,8 +7,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+from toy_builds import killed
 
 from gaitlu.ledger.database import open_ledger
+from gaitlu.ledger.optouts.bars import Bars
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.store import Store
 from gaitlu.safeguards.card import default_seal
@@ -74,6 +76,20 @@ def test_labels(build, policy, subjects):
     assert len(pairs) == 3 and {new for _, new in pairs} == subjects
 
 
+def test_names_go_by_default_and_a_sealed_dataset_can_lose_more_labels_but_regain_none(build):
+    built = build(labelled=True)
+    invoke("seal", built.location, "--yes")
+    ids = {info.id for info in built.contents().values()}
+    assert {info.subject for info in built.contents().values()} == {"001", "002", "003"}
+    assert invoke("seal", built.location, "--yes", "--labels", "keep").exit_code == 1
+    assert invoke("seal", built.location, "--yes", "--labels", "drop").exit_code == 0
+    assert {(info.id, info.subject, info.condition) for info in built.contents().values()} == {
+        (name, None, None) for name in ids
+    }
+    assert "It has no labels" in (built.folder / "DATASET_CARD.md").read_text()
+    assert invoke("verify", built.location).exit_code == 0
+
+
 @pytest.mark.parametrize(
     ("options", "answer", "status"), [([], "n\n", 1), ([], "", 1), (["--yes", "--expires", "2001-01-01"], "", 2)]
 )
@@ -99,7 +115,7 @@ def test_full_disk_leaves_the_dataset_as_it_was(build, monkeypatch):
     before, write, writes = built.files(), Store.write, itertools.count()
 
     def fill_up(store, name, content):
-        if next(writes) == 2:
+        if next(writes) == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
         write(store, name, content)
 
@@ -113,7 +129,8 @@ def test_killed_forget_is_finished_before_the_ledger_goes(build):
     built = build()
     kept = {content for content, info in built.contents().items() if info.id != built.ids[0][0]}
     with open_ledger(Store(built.location)) as ledger:
-        ledger.forget_sequence(built.ids[0][0])
+        Bars(ledger).forget_walkers(built.ids[0][:1])
+        ledger.save()
     invoke("seal", built.location, "--yes")
     assert built.contents().keys() == kept
 
@@ -142,15 +159,16 @@ def test_expiry_is_reported_and_deletes_nothing(build):
 
 
 @pytest.mark.parametrize("options", [{}, {"remote": True}, {"ledger": False}])
-def test_kill_at_every_step_loses_nothing_and_sealing_again_finishes(build, killed, options):
-    states = set()
+def test_kill_at_every_step_loses_nothing_and_sealing_again_finishes(build, options):
+    states, asked = set(), default_seal().model_copy(update={"labels": "drop", "purpose": "Teaching"})
     for step in itertools.count():
-        built = build(videos=2, walks=2, **options)
+        built = build(videos=2, walks=2, labelled=True, **options)
         before, old_ids = built.contents(), list(itertools.chain(*built.ids))
-        if not killed(partial(seal_dataset, Store(built.location), default_seal(), shard_bytes=3000), step):
+        if not killed(partial(seal_dataset, Store(built.location), asked, shard_bytes=3000), step):
             break
-        assert lasting(built.contents()) == lasting(before)
-        is_sealed = Dataset(built.location).manifest.seal is not None
+        assert built.contents().keys() == before.keys()
+        manifest = Dataset(built.location).manifest
+        is_sealed = manifest.seal is not None
         states.add(is_sealed)
         if not is_sealed:  # then it is still the dataset that the ledger describes
             assert built.contents() == before
@@ -158,7 +176,12 @@ def test_kill_at_every_step_loses_nothing_and_sealing_again_finishes(build, kill
         elif any(name.encode() in built.stored() for name in old_ids) or (built.ledger / "ledger.sqlite").exists():
             assert invoke("verify", built.location).exit_code == 1
         assert invoke("seal", built.location, "--yes").exit_code == 0
-        assert lasting(built.contents()) == lasting(before)
+        assert built.contents().keys() == before.keys()
+        if manifest.sealing or is_sealed:  # from its first write on, the request outlives the command
+            assert Dataset(built.location).manifest.seal == asked
+            assert {(info.subject, info.condition) for info in built.contents().values()} == {(None, None)}
+        else:
+            assert step < 3
         assert not any(name.encode() in built.stored() for name in old_ids)
         assert not list(built.ledger.glob("*")) and invoke("verify", built.location).exit_code == 0
     assert states == {False, True}

@@ -8,6 +8,7 @@ import pytest
 
 from gaitlu.ledger.database import open_ledger
 from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.ownership import belongs
 from gaitlu.ledger.repair import settle
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.store import Store
@@ -24,7 +25,8 @@ def start_build(built):
     """What a build does first. Returns the videos that it would then process."""
     with open_ledger(Store(built.location)) as ledger:
         settle(Store(built.location), ledger)
-        assert ledger.reconcile(set(Dataset(built.location).column("id"))) == 0
+        assert belongs(ledger, Store(built.location))
+        ledger.reconcile(set(Dataset(built.location).column("id")))
         return [number for number, video in enumerate(ledger.video_ids()) if not ledger.video(video).finished]
 
 

@@ -16,6 +16,7 @@ _MIN_DEPTH_PX = 4
 _MAX_DEPTH_SHARE = 0.55
 _MAX_DARK_LEVEL = 64  # a lighter bar could be sky, so it counts only with its twin on the other side
 _MAX_NOISE_LEVELS = 7  # median deviation
+_TWIN_LEVELS = 4
 _RINGING_PX = 3  # an encoder smears the picture this far into a bar
 _INTRUSION_LEVELS = 28
 
@@ -56,6 +57,10 @@ def crop_bars(frames: Iterable[Frame]) -> Iterator[Frame]:
 
     for frame in frames:
         luma = frame.picture.planes[0]
+        if until_search > 0 and not bars and not proposed:
+            until_search -= 1
+            yield frame
+            continue
         resized, shape = luma.shape != shape, luma.shape
         intrusions = {bar: 1 if resized else bar.intrusion(luma) for bar in bars + proposed}
         if resized or any(share > 0.01 for share in intrusions.values()):
@@ -93,33 +98,44 @@ def _lines(luma: np.ndarray, side: int) -> np.ndarray:
 
 
 def _find_bars(luma: np.ndarray) -> list[_Bar]:
-    found = [_find_bar(luma, side) for side in range(4)]
+    bars = []
+    for sides in ((_LEFT, _RIGHT), (_TOP, _BOTTOM)):
+        step = max(1, _lines(luma, sides[0]).shape[1] // _SAMPLES)
+        lines = {side: _lines(luma, side)[:, ::step] for side in sides}
+        flat = [bar for side in sides if (bar := _flat_border(lines[side], side))]
+        if not _are_twins(flat):
+            flat = [bar for bar in flat if bar.level <= _MAX_DARK_LEVEL]
+        found = [replace(bar, depth_px=depth) for bar in flat if (depth := _depth_px(lines[bar.side], bar))]
+        bars += [bar for bar in found if bar.level <= _MAX_DARK_LEVEL or len(found) == 2]
+    return bars
 
-    def has_twin(bar: _Bar) -> bool:
-        twin = found[(bar.side + 2) % 4]
-        return twin is not None and abs(twin.level - bar.level) <= bar.tolerance
 
-    return [bar for bar in found if bar and (bar.level <= _MAX_DARK_LEVEL or has_twin(bar))]
+def _are_twins(bars: list[_Bar]) -> bool:
+    return len(bars) == 2 and abs(bars[0].level - bars[1].level) <= _TWIN_LEVELS
 
 
-def _find_bar(luma: np.ndarray, side: int) -> _Bar | None:
-    """A bar is flat, and ends in a straight edge beyond which there is a picture."""
-    lines = _lines(luma, side)[:, :: max(1, _lines(luma, side).shape[1] // _SAMPLES)]
-    outermost = np.sort(lines[:2], axis=None).astype(np.int16)
-    level = int(outermost[outermost.size // 2])
-    noise = int(outermost[outermost.size * 3 // 4] - outermost[outermost.size // 4]) / 2
+def _flat_border(lines: np.ndarray, side: int) -> _Bar | None:
+    """A bar of unknown depth, if the outermost lines are of one shade."""
+    levels = np.sort(lines[:2], axis=None)
+    darkest, low, level, high, lightest = (int(levels[levels.size * share // 100]) for share in (5, 25, 50, 75, 95))
+    noise = (high - low) / 2
     tolerance = round(4 + 4 * noise)
-    if noise > _MAX_NOISE_LEVELS or np.mean(np.abs(outermost - level) > tolerance) > 0.1:
-        return None
+    is_flat = noise <= _MAX_NOISE_LEVELS and max(level - darkest, lightest - level) <= tolerance
+    return _Bar(side, 0, level, tolerance) if is_flat else None
+
+
+def _depth_px(lines: np.ndarray, bar: _Bar) -> int:
+    """A bar ends in a straight edge, beyond which there is a picture. 0 if this one does not."""
+    level, tolerance = bar.level, bar.tolerance
     run = max(8, len(lines) // 12)  # deeper than a line of subtitles
     deviation = np.abs(lines[: round(len(lines) * _MAX_DEPTH_SHARE) + run].astype(np.int16) - level)
     unlike = np.mean(deviation > tolerance, axis=1)
     depth = int(np.argmax(sliding_window_view(unlike, run).min(axis=1) > 0.25))
     if depth == 0:
-        return None
+        return 0
     depth += int(np.argmax(np.diff(deviation[depth - 1 : depth + 2 * _RINGING_PX].mean(axis=1))))
     is_sharp = depth >= _MIN_DEPTH_PX and unlike[max(0, depth - 3 * _RINGING_PX) : depth - 1].min() < 0.05
     if not is_sharp or np.ptp(deviation[depth:], axis=1).mean() <= tolerance:
-        return None
+        return 0
     inside, outside = deviation[depth + 1].mean(), deviation[max(0, depth - _RINGING_PX)].mean()
-    return _Bar(side, depth, level, tolerance) if inside > 3 * outside + 2 else None
+    return depth if inside > 3 * outside + 2 else 0

@@ -42,6 +42,7 @@ _NOT_VIDEO = {
 }
 # Errors that blame the machine or a library. Decoders report bad data with any of the others.
 _DECODER_FAULTS = (av.error.ExternalError, av.error.MemoryError, av.error.BugError, av.error.UnknownError)
+_PROGRESSIVE = 1  # FFmpeg's field order
 _NO_STAMP = np.iinfo(np.int64).min
 _MIN_ENTRY_GAP = 10  # packets. Where every frame is a keyframe, listing them all would only make the timeline large.
 _MAX_OVERHEAD_BYTES = 2**18
@@ -269,7 +270,7 @@ def _is_hidden(packet: av.Packet, codec: str) -> bool:
 def _second_fields(stream: av.VideoStream, durations: np.ndarray) -> np.ndarray:
     """Camcorders may store each field of an H.264 frame as a packet, which lasts half a frame."""
     codec = stream.codec_context
-    if codec.name != "h264" or codec.field_order <= 1 or not codec.framerate:  # 0 is unknown, and 1 progressive
+    if codec.name != "h264" or codec.field_order == _PROGRESSIVE or not codec.framerate:
         return np.zeros(len(durations), bool)
     is_field = np.abs(durations * float(stream.time_base * codec.framerate) - 0.5) < 0.1
     return is_field & (np.cumsum(is_field) % 2 == 0)

@@ -7,7 +7,7 @@ import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby, takewhile
+from itertools import chain, groupby, islice, takewhile
 from pathlib import Path
 
 import av
@@ -77,10 +77,11 @@ def probe(path: Path, settings: VideoSettings) -> VideoInfo:
     duration_s = float(times_s[-1] + 1 / fps)
     info = VideoInfo(0, 0, duration_s, fps, (), _shortfall(contents, duration_s), timeline, pixel_aspect)
     reader = VideoReader(path, settings, info=info)
-    first = next(reader.pictures(np.ones(len(times_s), bool)), None)
+    opening = reader.pictures(np.ones(len(times_s), bool))
+    first = next(opening, None)
     if first is None:
         raise VideoError(_NO_FRAME)
-    samples = _samples(reader, contents, settings)
+    samples = _samples(reader, chain([first], opening), contents, settings)
     real_fps = _real_fps(samples, fps)
     info = replace(
         info,
@@ -207,8 +208,13 @@ def _thinned(frames: Iterator[Frame], fps: float) -> Iterator[Frame]:
     return (next(period) for _, period in groupby(frames, lambda frame: math.floor((frame.time_s + 1e-3) * fps)))
 
 
-def _samples(reader: VideoReader, contents: Contents, settings: VideoSettings) -> list[Sample]:
-    """Look at motion in one place of a short video, and in up to three of a long one."""
+def _samples(
+    reader: VideoReader, opening: Iterator[Frame], contents: Contents, settings: VideoSettings
+) -> list[Sample]:
+    """Look at motion in one place of a short video, and in three of a long one or of one that seems padded.
+
+    `opening` reads from the start.
+    """
     timeline = contents.timeline
     times_s, fps = timeline.times_s(), timeline.fps
     count, length = len(times_s), round(_SAMPLE_S * fps)
@@ -218,6 +224,7 @@ def _samples(reader: VideoReader, contents: Contents, settings: VideoSettings) -
     starts = np.where(packets, timeline.frame_of_packet()[packets].clip(0) + lead, 0).clip(0, count - 1)
     spent = np.concatenate([[0], contents.activity.cumsum()])
     activity = spent[np.minimum(packets + length, len(spent) - 1)] - spent[packets]
+    activity[0] *= 2  # preferred, since its first frame is decoded already
     order = np.argsort(-activity, kind="stable")
     busiest = order[np.sort(np.unique(starts[order] * _SAMPLED_PARTS // count, return_index=True)[1])]
     budget = round(_MAX_SAMPLED_S * fps)
@@ -231,10 +238,11 @@ def _samples(reader: VideoReader, contents: Contents, settings: VideoSettings) -
     for start in starts[busiest]:
         wanted = np.zeros(count, bool)
         wanted[start : starts[starts >= start + length].min(initial=count)] = True
-        frames = takewhile(within_budget, reader.pictures(wanted))
+        frames = takewhile(within_budget, reader.pictures(wanted) if start else islice(opening, int(wanted.sum())))
         if sample := sample_motion(frames, fps, settings.max_repeat_change):
             samples.append(sample)
-        if budget < 0 or len(samples) >= (1 if count < 30 * fps else 3):
+        is_plain = count < 30 * fps and all(sample.real_share == 1 for sample in samples)
+        if budget < 0 or len(samples) >= (1 if is_plain else 3):
             break
     return samples
 

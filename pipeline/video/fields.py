@@ -31,7 +31,7 @@ def is_combed(before: np.ndarray, after: np.ndarray) -> bool | None:
 
     A comb shows in what changed: there, a line is more like the next but one, of its own field, than like the next.
     """
-    step = max(1, before.shape[1] // 160)
+    step = max(1, before.shape[1] // 80)
     change = after[:, ::step].astype(np.int16) - before[:, ::step]
     moved = np.abs(change[:-2]) > _MOVED_LEVELS
     if np.count_nonzero(moved) < _MIN_MOVED_PIXELS:

@@ -53,6 +53,7 @@ class Picture:
         # From display (x, y, 1) to the stored picture, on which both axes run from 0 to 1.
         self.to_stored = np.array(unturn) / [[wide], [height]]
         self.origin = (0, 0)  # where its top left corner lies in the source's picture
+        self._stored_area = (0.0, 0.0, 1.0, 1.0)
 
     def cropped(self, left: float, top: float, right: float, bottom: float) -> "Picture":
         """A part, given in shares of the stored picture. It has the same planes, and its own coordinates."""
@@ -61,6 +62,7 @@ class Picture:
         part = copy.copy(self)
         part.width, part.height, part.origin = far_x - x, far_y - y, (self.origin[0] + x, self.origin[1] + y)
         part.to_stored = self.to_stored @ [[1, 0, x], [0, 1, y], [0, 0, 1]]
+        part._stored_area = left, top, right, bottom
         return part
 
     @cached_property
@@ -103,6 +105,13 @@ class Picture:
         matrix[:, 2] -= 0.5
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(source, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+    def thumbnail(self, width: int, height: int, plane: int = 0) -> np.ndarray:
+        """All of one plane as uint8 [height, width]. It is not turned upright, which makes it faster than `sample`."""
+        source = self.planes[plane]
+        (left, top, right, bottom), (rows, columns) = self._stored_area, source.shape
+        area = source[int(top * rows) : math.ceil(bottom * rows), int(left * columns) : math.ceil(right * columns)]
+        return cv2.resize(area, (width, height))
 
     def yuv(self, region: np.ndarray, width: int, height: int) -> np.ndarray:
         return cv2.merge([self.sample(region, width, height, plane) for plane in range(3)])

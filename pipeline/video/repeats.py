@@ -22,6 +22,7 @@ MAX_CYCLE = 7  # the sparsest padding that is looked for repeats one frame in th
 _CELLS = 160  # along the longer side. Averaging a cell removes grain.
 _NOISE_LEVELS = 2
 _MOTION_LEVELS = 16  # in one cell. An encoder refreshing a still scene changes many cells, but each by less.
+_MIN_MOVED_CELLS = 40  # over a sample. Fewer may be a clock's digits in a still scene.
 _SAMPLE_S = 2.0  # of motion, which gives the real rate to about 1%
 
 
@@ -36,6 +37,7 @@ class _ChangeMeter:
 
     def __init__(self) -> None:
         self._cells = np.empty(0, np.uint8)
+        self.moved_cells = np.empty(0, bool)  # in any picture so far
 
     def __call__(self, luma: np.ndarray) -> tuple[float, bool]:
         """The size of the change, and whether something moved. The first picture is wholly new."""
@@ -44,11 +46,14 @@ class _ChangeMeter:
         cells = cv2.resize(luma[: rows * side, : columns * side], (columns, rows), interpolation=cv2.INTER_AREA)
         before, self._cells = self._cells, cells
         if before.shape != cells.shape:
+            self.moved_cells = np.zeros(cells.shape, bool)
             return math.inf, False
         levels = cv2.absdiff(before, cells)
+        moved = levels > _MOTION_LEVELS
+        self.moved_cells |= moved
         # A repeat that is stored as a keyframe differs a little everywhere.
         noise = min(_NOISE_LEVELS + round(4 * levels.mean()), _MOTION_LEVELS // 2)
-        return cv2.norm(np.maximum(levels, noise) - noise), bool(levels.max() > _MOTION_LEVELS)
+        return cv2.norm(np.maximum(levels, noise) - noise), bool(moved.any())
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,10 @@ def sample_motion(frames: Iterable[Frame], fps: float, max_change: float) -> Sam
     real: list[int] = []
     combed: list[bool | None] = []
     before = np.empty(0)
+
+    def padded_share() -> float | None:
+        return _real_share(real, fps / 2) if np.count_nonzero(meter.moved_cells) >= _MIN_MOVED_CELLS else None
+
     for frame in frames:
         luma = frame.picture.planes[0]
         change, moved = meter(luma)
@@ -77,16 +86,20 @@ def sample_motion(frames: Iterable[Frame], fps: float, max_change: float) -> Sam
             changes.append(change)
             if len(combed) < MAX_CYCLE:
                 combed.append(is_combed(before, luma))
-        elif _real_share(real, fps / 2):
+        elif padded_share():
             break
         else:
             changes, real, combed = [], [], []
         before = luma
         if len(real) > MAX_CYCLE and real[-1] - real[-1 - MAX_CYCLE] == MAX_CYCLE:
             return Sample(1, combed.count(True) > len(combed) / 2)
-        if len(changes) >= _SAMPLE_S * fps and _real_share(real, fps / 2):
-            break
-    share = _real_share(real, fps / 2)
+        if len(changes) >= _SAMPLE_S * fps:
+            if padded_share():
+                break
+            # An edit may have broken the rhythm. Go on with the later half.
+            half = real[len(real) // 2]
+            changes, real = changes[half:], [at - half for at in real if at >= half]
+    share = padded_share()
     return Sample(share, combed.count(True) > len(combed) / 2) if share else None
 
 

@@ -30,26 +30,21 @@ class _Thumbnail:
     frame: Frame | None  # None once it has been passed on, so that its picture is not held
     luma: np.ndarray  # uint8 [72, 128]
     colours: np.ndarray  # uint8 YUV [18, 32, 3]
+    edges: np.ndarray  # int16 [36, 64]
+    detail: float  # their energy
     change: float = 0.0  # since the frame before
     is_cut: bool = False
 
     @classmethod
     def of(cls, frame: Frame) -> "_Thumbnail":
-        picture = frame.picture
-        planes = [picture.sample(picture.bounds, *size, n) for n, size in enumerate([(128, 72), (64, 36), (64, 36)])]
-        return cls(frame, planes[0], cv2.merge([_shrunk(plane, 32, 18) for plane in planes]))
-
-    @cached_property
-    def edges(self) -> np.ndarray:
-        return cv2.Laplacian(_shrunk(self.luma, 64, 36), cv2.CV_32F)
-
-    @cached_property
-    def detail(self) -> float:
-        return cv2.norm(self.edges, cv2.NORM_L2SQR)
+        luma, chroma = frame.picture.thumbnail(128, 72), [frame.picture.thumbnail(64, 36, plane) for plane in (1, 2)]
+        half = _shrunk(luma, 64, 36)
+        edges = cv2.Laplacian(half, cv2.CV_16S)
+        return cls(frame, luma, _shrunk(cv2.merge([half, *chroma]), 32, 18), edges, cv2.norm(edges, cv2.NORM_L2SQR))
 
     @cached_property
     def block_detail(self) -> np.ndarray:
-        return _shrunk(self.edges**2, 16, 9) + 1  # rounding to whole levels leaves about this much
+        return _shrunk(self.edges.astype(np.float32) ** 2, 16, 9) + 1  # rounding to whole levels leaves about this much
 
     @cached_property
     def texture(self) -> np.ndarray:
@@ -91,12 +86,14 @@ def _is_cut(before: list[_Thumbnail], now: _Thumbnail, after: list[_Thumbnail]) 
         return False
     # At the start of a shot, only what follows can show how much the picture usually changes.
     sides = [before, after[::-1]] if any(other.is_cut for other in before) else [before]
-    if now.change > _CUT_LEVELS + _CUT_RATIO * max(map(_usual_change, sides)):
+    if now.change > _CUT_LEVELS and now.change > _CUT_LEVELS + _CUT_RATIO * max(map(_usual_change, sides)):
         return True
+    least = _FAINT_CUT_LEVELS + _CUT_RATIO * max(other.change for other in before + after)
+    if now.change <= least:
+        return False
     # A step in exposure moves every cell alike, and is no edit.
     difference = now.colours[..., 0].astype(np.float32) - before[-1].colours[..., 0]
-    uneven = float(np.abs(difference - np.median(difference)).mean())
-    return uneven > _FAINT_CUT_LEVELS + _CUT_RATIO * max(other.change for other in before + after)
+    return bool(np.abs(difference - np.median(difference)).mean() > least)
 
 
 def _usual_change(neighbours: list[_Thumbnail]) -> float:

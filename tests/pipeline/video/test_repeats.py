@@ -51,6 +51,13 @@ def test_a_still_scene_is_not_taken_for_repeats(tmp_path, scene):
     assert (info.fps, len(frames), info.notes) == (30, 90, ())
 
 
+def test_a_timer_in_a_still_scene_does_not_set_the_rate(tmp_path):
+    images = [scenery()] * 90 + passing(30)
+    for number, image in enumerate(images := [image.copy() for image in images]):
+        image[4:16, 4:12] = 255 * (number // 3 % 2)
+    assert probe(encode(tmp_path / "a.mp4", images, 30), SETTINGS).fps == 30
+
+
 def test_the_still_part_of_a_padded_video_keeps_the_real_rate(tmp_path):
     padded(tmp_path / "a.mp4", [scenery()] * 40 + passing(20), 10, 30)
     info, frames, _ = read_in_spans(tmp_path / "a.mp4", SETTINGS)

@@ -1,6 +1,7 @@
 """Every frame comes exactly once, under its own number, whatever the container and its timestamps do."""
 
 import pickle
+import re
 import struct
 from fractions import Fraction
 
@@ -171,3 +172,42 @@ def test_a_dahua_recording_is_read(tmp_path):
 
 def test_what_travels_with_a_span_is_small(tmp_path):
     assert len(pickle.dumps(probe(encode(tmp_path / "a.mp4", numbered_images(250)), SETTINGS))) < 1500
+
+
+def field_coded(images):
+    """25 fps H.264 with each field as an uncompressed picture of its own. No free encoder writes field pictures."""
+
+    def golomb(value):
+        return f"{value + 1:b}".zfill(2 * (value + 1).bit_length() - 1)
+
+    def packed(bits):
+        return np.packbits(np.array(list(bits), np.uint8)).tobytes()
+
+    def unit(header, content):
+        return b"\0\0\0\1" + bytes([header]) + re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", content)
+
+    timing = f"00001{1:032b}{50:032b}10000"
+    sequence = f"{77:08b}{0:08b}{30:08b}11{golomb(2)}{golomb(1)}0{golomb(7)}1" + f"00101{timing}1"
+    for number, image in enumerate(images):
+        for is_bottom in (0, 1):
+            start = f"1{golomb(7)}100001{is_bottom}" + ("0" if is_bottom else f"{golomb(number % 2)}00") + "1"
+            blocks = np.split(image[is_bottom::2, :, 0].clip(16, 235), 8, axis=1)
+            content = b"".join(
+                packed(start * (at == 0) + golomb(25)) + block.tobytes() + b"\x80" * 128
+                for at, block in enumerate(blocks)
+            )
+            headers = b"" if is_bottom else unit(0x67, packed(sequence)) + unit(0x68, packed("11001110001110001"))
+            yield headers + unit(0x61 if is_bottom else 0x65, content + b"\x80")
+
+
+@pytest.mark.parametrize("name", ["a.h264", "a.mts"])
+def test_fields_in_packets_of_their_own_make_one_frame(tmp_path, name):
+    (tmp_path / "a.h264").write_bytes(b"".join(field_coded(numbered_images(100))))
+    with av.open(str(tmp_path / "a.h264")) as raw, av.open(str(tmp_path / "a.mts"), "w") as camcorder:
+        stream = camcorder.add_stream_from_template(raw.streams.video[0])
+        for number, packet in enumerate(packet for packet in raw.demux(video=0) if packet.size):
+            packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 50), number, number
+            camcorder.mux(packet)
+    assert number == 199
+    info, frames, warnings = read_in_spans(tmp_path / name, VideoSettings(span_s=2, deinterlace="never"))
+    assert (info.fps, warnings, [number_of(frame) for frame in frames]) == (25, [], list(range(100)))

@@ -73,28 +73,30 @@ def read_contents(path: Path, fps: float | None) -> Contents:
         stated_rate = codec.framerate if is_raw else stream.guessed_rate or stream.average_rate
         if container.format.name == "mpeg":  # its timestamps are too sparse for FFmpeg's guess
             stated_rate = codec.framerate or stated_rate
-        rate = Fraction((is_raw and fps) or stated_rate or ASSUMED_FPS).limit_denominator(1001)
+        rate = Fraction((is_raw and fps) or float(stated_rate or ASSUMED_FPS)).limit_denominator(1001)
         (pts, dts, position, size, duration, is_key, is_discarded), end_s = _packet_table(container, stream)
         second_fields = _second_fields(stream, duration)
         shown = ~is_discarded.astype(bool) & ~second_fields
         if not shown.any():
             raise VideoError("no frame of it can be decoded")
         if second_fields.any():
-            rate = codec.framerate
+            rate = Fraction(codec.framerate.numerator, codec.framerate.denominator)
         # These store few presentation times or none, and FFmpeg's guess at the rest is wrong around B-frames.
         has_pts = container.format.name not in ("avi", "mpeg") and bool((pts[shown] != _NO_STAMP).all())
         stamps, ticks = (pts if has_pts else dts)[shown], np.full(len(pts), NOT_SHOWN)
         if is_raw or (stamps == _NO_STAMP).all():
             ticks[shown], tick_s = range(len(stamps)), 1 / rate
         else:
-            tick_s = stream.time_base
+            tick_s = Fraction(stream.time_base.numerator, stream.time_base.denominator)
             ticks[shown] = rising_ticks(_filled(stamps, 1 / (rate * tick_s)), is_key[shown] > 0, tick_s)
-        entries = _entries(is_key, position, size, np.where(pts == _NO_STAMP, dts, pts))
+        entries = _entries(is_key, position, size, np.asarray(np.where(pts == _NO_STAMP, dts, pts)))
         in_display_order = not codec.has_b_frames or (has_pts and not is_raw and is_display_order(ticks[shown]))
         timeline = Timeline(PackedIntegers.of(ticks), tick_s, float(rate), PackedIntegers.of(entries), in_display_order)
         stated_s = _stated_duration_s(container, stream)
-        held_s = max(end_s, float(ticks.max() * tick_s + 1 / rate))
-        is_cut = stated_s is not None and (held_s < stated_s - max(0.5, 2 / rate) or _lacks_packets(stream, len(pts)))
+        held_s = max(end_s, float(int(ticks.max()) * tick_s + 1 / rate))
+        is_cut = stated_s is not None and (
+            held_s < stated_s - max(0.5, 2 / float(rate)) or _lacks_packets(stream, len(pts))
+        )
         return Contents(
             timeline,
             activity=size if is_key.all() else size * (1 - is_key),
@@ -212,7 +214,7 @@ def _seek(
         _, aim_position, _, aim_stamp = entries[-min(back, len(entries))].tolist()
         with suppress(av.FFmpegError):
             if container.format.name in _UNINDEXED:
-                container.seek(aim_position, unsupported_byte_offset=True)  # type: ignore[call-arg]
+                container.seek(aim_position, unsupported_byte_offset=True)
             else:
                 container.seek(aim_stamp, stream=stream)
             packets = _packets(container, stream)
@@ -295,10 +297,11 @@ def _unread_share(container: InputContainer, position: np.ndarray, size: np.ndar
     """Large where recordings were joined that FFmpeg cannot read as one stream."""
     placed = np.flatnonzero(position >= 0)
     placed = placed[np.argsort(position[placed])]
-    unread = np.append(position[placed][1:], container.size) - (position + size)[placed]
+    file_bytes = container.size or 1
+    unread = np.append(position[placed][1:], file_bytes) - (position + size)[placed]
     # Other containers have indexes and padding, which can be most of a tiny file.
     is_notable = container.format.name == "mpegts" or unread.max(initial=0) > _MAX_OVERHEAD_BYTES
-    return float(unread.max(initial=0) / container.size) if is_notable else 0.0
+    return float(unread.max(initial=0) / file_bytes) if is_notable else 0.0
 
 
 def _origin_s(stream: av.VideoStream) -> float:

@@ -30,6 +30,7 @@ _NO_FRAME = "no frame of it can be decoded"
 _SAMPLED_PARTS = 6  # motion is looked for at the busiest place in each
 _SAMPLE_S = 3.0  # at each place, or up to the next keyframe
 _MAX_SAMPLED_S = 20.0  # in all
+_USUAL_FPS = (3, 4, 5, 6, 7, 7.5, 8, 9, 10, 12, 12.5, 15, 16, 18, 20, 24, 25, 30, 48, 50, 60)
 _MAX_UNREAD_SHARE = 0.2
 # Sizes at which recorders store a squeezed picture, often without saying so, and the pixel aspect that restores it.
 _SQUEEZED_SIZES = {
@@ -252,9 +253,9 @@ def _real_fps(samples: list[Sample], fps: float) -> float | None:
     shares = [sample.real_share for sample in samples if sample.real_share < 1]
     if len(shares) <= len(samples) / 2:
         return None
-    measured = statistics.median_high(shares) * fps
-    usual = round(measured) if measured > 15 else round(2 * measured) / 2
-    return usual if abs(usual / measured - 1) < 0.025 else measured
+    measured = statistics.median_low(shares) * fps
+    usual = min(_USUAL_FPS, key=lambda rate: abs(rate - measured))
+    return usual if abs(usual / measured - 1) < 0.04 and usual < 0.9 * fps else measured
 
 
 def _shortfall(contents: Contents, duration_s: float) -> str | None:

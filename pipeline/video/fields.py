@@ -6,6 +6,7 @@ from fractions import Fraction
 from itertools import chain, groupby
 
 import av
+import av.filter
 import numpy as np
 
 _MOVED_LEVELS = 15

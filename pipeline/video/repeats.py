@@ -31,12 +31,17 @@ class _Change(NamedTuple):
     size: float
     moved: bool
 
+    @property
+    def motion(self) -> float:
+        """The size of the change, unless it is only noise."""
+        return self.size if self.moved or self.size == math.inf else 0
+
 
 class _ChangeMeter:
     """Measures how each luma plane differs from the one before."""
 
     def __init__(self) -> None:
-        self._cells = np.empty(0, np.uint8)
+        self._cells: np.ndarray = np.empty(0, np.uint8)
         self.moved_cells = np.empty(0, bool)  # in any picture so far
 
     def __call__(self, luma: np.ndarray) -> tuple[float, bool]:
@@ -91,7 +96,9 @@ def sample_motion(frames: Iterable[Frame], fps: float, max_change: float) -> Sam
         else:
             changes, real, combed = [], [], []
         before = luma
-        if len(real) > MAX_CYCLE and real[-1] - real[-1 - MAX_CYCLE] == MAX_CYCLE:
+        # Once there have been repeats, it takes more than one missed repeat to say that there are none.
+        run = MAX_CYCLE if len(real) == len(changes) else 2 * MAX_CYCLE
+        if len(real) > run and real[-1] - real[-1 - run] == run:
             return Sample(1, combed.count(True) > len(combed) / 2)
         if len(changes) >= _SAMPLE_S * fps:
             if padded_share():
@@ -115,7 +122,7 @@ def drop_repeats(frames: Iterable[Frame], fps: float, real_fps: float, max_chang
         """Whether the frame is a repeat. None if nothing moves around it."""
         # A side that runs off the video's start or end tells nothing.
         sides = [side for side in (before, after) if len(side) == reach]
-        usual = min((max(other.size * other.moved for other in side) for side in sides), default=0)
+        usual = min((max(other.motion for other in side) for side in sides), default=0)
         if not usual:
             return change.frame, False if change.moved else None
         # Where every frame is repeated, two real ones are never next to each other.

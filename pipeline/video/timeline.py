@@ -93,7 +93,7 @@ def rising_ticks(stamps: np.ndarray, is_key: np.ndarray, tick_s: Fraction) -> np
     too_late = stamps - latest > MAX_DURATION_S / tick_s
     starts = [0]
     # B-frames go back a little. But a keyframe follows all before it, and no frame precedes all the recent ones.
-    for at in np.flatnonzero((is_key & (stamps < latest)) | (stamps < recent.min(axis=1)) | too_late):
+    for at in np.flatnonzero((is_key & (stamps < latest)) | (stamps < recent.min(axis=1)) | too_late).tolist():
         before = stamps[max(starts[-1], at - MAX_REORDER - 1) : at]
         if (is_key[at] and stamps[at] < before.max()) or len(before) > MAX_REORDER or too_late[at]:
             starts.append(at)

@@ -10,7 +10,7 @@ from gaitlu.cli.options import json_option
 @click.group("optouts", invoke_without_command=True)
 @click.pass_context
 def command(context: click.Context) -> None:
-    """List, lift, export or import your opt-outs.
+    """List, add, lift, export or import your opt-outs.
 
     `gaitlu forget` adds to the list, and all your builds honour it. It holds hashes, never names.
     """
@@ -41,6 +41,16 @@ def list_(sources: tuple[str, ...] = (), as_json: bool = False) -> None:
     for row in rows:
         click.echo(f"{row['id']}  {row['date']}  {row['kind']:<6}  {counted(row['sequences'], 'sequence')}")
     click.echo(f"{counted(len(rows), 'opt-out')} in {list_path()}", err=True)
+
+
+@command.command()
+@click.argument("sources", nargs=-1, required=True, metavar="VIDEO|FOLDER|URL...")
+def add(sources: tuple[str, ...]) -> None:
+    """Keep videos out of later builds, when there is no dataset to forget them from, or it is sealed."""
+    from gaitlu.safeguards.optouts import add_opt_outs
+    from gaitlu.wording import counted
+
+    click.echo(f"Added {counted(add_opt_outs(sources), 'new opt-out')}.")
 
 
 @command.command()

@@ -74,6 +74,8 @@ def admit(ledger: Ledger, bars: Bars, source: Source, file: SeenFile, busy: Coll
     for opt_out in opt_outs:
         if opt_out.kind == "video":
             bars.hold(opt_out, source)
+            if parts := {video for video in map(ledger.video_with, content.beginnings) if video and video not in busy}:
+                bars.forget_video(parts, opt_out)  # built while a copy of it was still arriving
             raise OptedOutError(opt_out, by_path=False)
     video = _known_video(ledger, source, content, busy)
     named = [opt_out for opt_out in bars.naming(source) if opt_out not in opt_outs]

@@ -54,7 +54,10 @@ def forget(
             )
         if sources:
             state = "is sealed" if manifest.seal else f"was {manifest.kind}"
-            raise GaitluError(f"{store} {state}, so nothing ties its sequences to a source. Use --sequence ID.")
+            raise GaitluError(
+                f"{store} {state}, so nothing ties its sequences to a source. Use --sequence ID. "
+                "`gaitlu optouts add` keeps a source out of later builds."
+            )
         return Forgetting(_forget_without_ledger(store, lock, ids))
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from gaitlu.ledger.lock import digest
-from gaitlu.ledger.optouts.record import OptOut
+from gaitlu.ledger.optouts.record import OptOut, of_source
 from gaitlu.ledger.optouts.user_list import OptOutList, add_to_list, lift_from_list, list_path, read_list
+from gaitlu.ledger.prefixes import prefix_of
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.safeguards.lookup import local_fingerprint, members_of
 from gaitlu.sources import read_sources
@@ -29,6 +30,25 @@ def find_opt_outs(sources: Collection[str] = ()) -> list[OptOut]:
         for opt_out in listed
         if opt_out.folders & folders or opt_out.fingerprints & contents or any(map(opt_out.names, members))
     ]
+
+
+def add_opt_outs(sources: Collection[str]) -> int:
+    """Bar videos that no dataset's ledger can answer for. Returns how many are new."""
+    listed, new = read_list().opt_outs, []
+    for source in read_sources(sources).sources:
+        given = OptOut(kind="video", folders=frozenset([digest(source.key)]))
+        for member in members_of(source):
+            opt_out, own = of_source(member).joined(given), local_fingerprint(member)
+            if own:
+                content = {"fingerprints": {own}, "prefixes": {prefix_of(Path(member.location), own)}}
+                opt_out = opt_out.joined(OptOut.model_validate({"kind": "video"} | content))
+            elif member.kind == "file":
+                raise GaitluError(f"There is no video at {member}. Nothing was added.")
+            same = (other for other in listed if other.kind == "video" and other.names(member))
+            if not any(opt_out.fingerprints <= other.fingerprints for other in same):
+                new.append(opt_out)
+    add_to_list(new)
+    return len(new)
 
 
 def lift_opt_outs(ids: Collection[str], sources: Collection[str]) -> int:

@@ -265,3 +265,21 @@ def test_a_mount_point_is_refused_with_the_cause(monkeypatch):
     assert not Path("volume.ledger").exists()
     toy_build("alice", output=volume / "dataset")
     assert people(volume / "dataset") == {1, 2}
+
+
+def test_a_part_of_a_forgotten_video_goes_when_the_rest_of_it_arrives():
+    toy_build(film("whole.mp4", (5, 1, 4), (5, 6, 9)), "alice2")
+    forget("--source", "whole.mp4")
+    toy_build(film("arriving.mp4", (5, 1, 4)))
+    toy_build(shutil.copy("whole.mp4", "arriving.mp4"))
+    assert people() == {3}
+
+
+def test_a_source_can_be_barred_after_its_dataset_was_sealed():
+    toy_build("alice")
+    invoke("seal", "dataset", "--yes")
+    assert "gaitlu optouts add" in forget("--source", "alice").stderr
+    assert invoke("optouts", "add", "alice", "alcie.mp4").exit_code == 1
+    assert [invoke("optouts", "add", "alice").stdout.split()[1] for _ in range(2)] == ["2", "0"]
+    toy_build(Path("alice").rename("moved"), "alice2", output="new")
+    assert people("new") == {3}

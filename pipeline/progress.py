@@ -18,7 +18,7 @@ def progress_bar(title: str, total: int | None, unit: str, shown: bool = True, d
     return _LogLines(bar_format=_SHARE if total else _COUNT, miniters=1, **options)
 
 
-class _LogLines(tqdm):  # type: ignore[type-arg]
+class _LogLines(tqdm):
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None:  # tqdm passes "" to wipe the bar
             print(self, file=sys.stderr, flush=True)

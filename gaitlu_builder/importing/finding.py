@@ -10,6 +10,8 @@ from gaitlu.importing.sidecar import SIDECAR, SIDECAR_NAME, Details
 from gaitlu.importing.tree import Folder, Tree
 from gaitlu.pipeline.errors import GaitluError
 
+_NO_DETAILS = Details()
+
 
 @dataclass(slots=True)
 class Found:
@@ -18,7 +20,7 @@ class Found:
     key: Key
     rule: Rule
     folders: list[Folder]
-    details: Details | None = None
+    details: Details = _NO_DETAILS
 
 
 def find_sequences(layout: Layout, source: Path, tree: Tree) -> tuple[list[Found], list[str]]:
@@ -49,7 +51,7 @@ def find_sequences(layout: Layout, source: Path, tree: Tree) -> tuple[list[Found
     if not found:
         raise GaitluError(_wrong_layout(layout, source, tree))
     for sequence in found.values():
-        sequence.details = details.get("/".join(sequence.key))
+        sequence.details = details.get("/".join(sequence.key), _NO_DETAILS)
     return _numbered([found[key] for key in sorted(found)]), ignored
 
 

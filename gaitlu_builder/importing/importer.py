@@ -16,10 +16,11 @@ from gaitlu.environment import temporary_environment
 from gaitlu.importing import worker
 from gaitlu.importing.finding import Found, find_sequences
 from gaitlu.importing.layouts import LAYOUTS, Layout
-from gaitlu.importing.reading import ReadResult, SequenceReader
+from gaitlu.importing.reading import OPTED_OUT, ReadResult, SequenceReader
 from gaitlu.importing.sidecar import SIDECAR_NAME
 from gaitlu.importing.tree import Problem, Tree
 from gaitlu.ledger.lock import dataset_lock
+from gaitlu.ledger.optouts.user_list import opted_out_ids
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.format.destination import require_empty
 from gaitlu.pipeline.format.index import INDEX_NAME, index_table, write_index
@@ -76,7 +77,8 @@ def import_dataset(
         raise SettingsError(f"Unknown layout {layout!r}. Known: {', '.join(LAYOUTS)}")
     chosen = LAYOUTS[layout] if files is None else LAYOUTS[layout].taking(files)
     root, store = Path(source).expanduser().absolute(), Store(output)
-    reader = SequenceReader(chosen, tagger := ViewTagger.load(None if view_model is None else Path(view_model)), flow)
+    tagger = ViewTagger.load(None if view_model is None else Path(view_model))
+    reader = SequenceReader(chosen, tagger, flow, opted_out_ids())
     flow_source: FlowSource | None = None if flow is False else "mask"
     manifest = Manifest(kind="imported", layout=layout, flow_source=flow_source, models={"view": tagger.sha256})
     with dataset_lock(store) as lock:
@@ -119,7 +121,9 @@ def _write_shards(
     index = pa.concat_tables([*tables, index_table(writer.finish())])
     if index.num_rows == 0:
         causes = "".join(f"\n  {path}: {cause}" for path, cause in total.problems[:10])
-        raise GaitluError(f"None of the {len(found):,} sequences in {root} could be read.{causes}")
+        if forgotten := total.funnel["sequences"][OPTED_OUT]:
+            causes += f"\n  {counted(forgotten, 'sequence')}: opted out by `gaitlu forget`"
+        raise GaitluError(f"None of the {len(found):,} sequences in {root} could be imported.{causes}")
     return index, total, tree, ignored
 
 

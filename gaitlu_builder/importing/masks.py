@@ -60,8 +60,8 @@ def infer_coding(frames: Sequence[np.ndarray], lossy: bool = False) -> Coding:
     """The coding of a sequence, from some of its frames that are not uniform."""
     background = _border_colour(frames)
     distances = [_distance(frame, background) for frame in frames]
-    values = np.flatnonzero(sum(cv2.calcHist([frame], [0], None, [256], [0, 256]) for frame in distances).ravel()[1:])
-    values += 1
+    counts = np.sum([cv2.calcHist([frame], [0], None, [256], [0, 256]) for frame in distances], axis=0).ravel()
+    values = np.flatnonzero(counts[1:]) + 1  # those that differ from the background
     found = []
     if any(background):
         found.append("a dark body on a light background" if min(background) > 127 else "a background that is not 0")

@@ -31,7 +31,7 @@ from gaitlu.pipeline.funnel import KEPT
 from gaitlu.pipeline.stages.normalise import SIZE_PX, normalise, pad_width
 from gaitlu.pipeline.view import ViewTagger
 
-BLANK, UNREADABLE, EMPTY = "blank", "unreadable", "no usable frame"
+BLANK, UNREADABLE, EMPTY, OPTED_OUT = "blank", "unreadable", "no usable frame", "opted out"
 _NORMALISED_SHAPES = ((SIZE_PX, SIZE_PX), (SIZE_PX, NARROW_PX))
 _NO_MOTION = pack_flow(np.zeros((1, SIZE_PX, SIZE_PX, 2), np.float32))[0]
 _ALL_BLANK = "every frame is blank (a body needs 40 pixels)"
@@ -64,10 +64,11 @@ class _Frames:
 
 
 class SequenceReader:
-    def __init__(self, layout: Layout, tagger: ViewTagger, flow: bool | None) -> None:
+    def __init__(self, layout: Layout, tagger: ViewTagger, flow: bool | None, opted_out: set[str]) -> None:
         self._layout = layout
         self._tagger = tagger
         self._flow = flow
+        self._opted_out = opted_out  # ids
 
     def read(self, sequences: list[Found]) -> ReadResult:
         batch = ReadResult()
@@ -81,12 +82,17 @@ class SequenceReader:
             except MaskError as error:
                 frames = None
                 batch.problems.append((found.folders[0].path, str(error)))
-            batch.funnel["frames"][KEPT] += 0 if frames is None else len(frames.silhouettes)
-            batch.funnel["sequences"][EMPTY if frames is None else KEPT] += 1
-            if frames is not None:
-                batch.sequences.append(self._packed(found, frames))
-            elif len(batch.problems) == reported:
-                batch.problems.append((found.folders[0].path, _ALL_BLANK))
+            if frames is None:
+                batch.funnel["sequences"][EMPTY] += 1
+                if len(batch.problems) == reported:
+                    batch.problems.append((found.folders[0].path, _ALL_BLANK))
+                continue
+            sequence = self._packed(found, frames)
+            outcome = OPTED_OUT if {sequence.info.id, found.details.id} & self._opted_out else KEPT
+            batch.funnel["sequences"][outcome] += 1
+            batch.funnel["frames"][outcome] += len(frames.silhouettes)
+            if outcome == KEPT:
+                batch.sequences.append(sequence)
         return batch
 
     def _packed(self, found: Found, frames: _Frames) -> PackedSequence:
@@ -105,7 +111,7 @@ class SequenceReader:
         digest = hashlib.sha256(ascii(found.key).encode())
         digest.update(frames.silhouettes.data)
         subject, condition, view = labels
-        details = {"fps": self._layout.fps} | (found.details.model_dump(exclude_none=True) if found.details else {})
+        details = found.details.model_dump(exclude={"id"}) | {"fps": found.details.fps or self._layout.fps}
         tags = self._tagger.tag(frames.silhouettes)
         info = SequenceInfo(digest.hexdigest()[:16], subject, condition, view, clip_views=tags, **details)
         return PackedSequence(info, pixels, frames.skeletons, flow)

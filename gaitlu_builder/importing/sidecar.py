@@ -5,9 +5,10 @@ from pydantic import BaseModel, Field, TypeAdapter
 SIDECAR_NAME = "sequences.json"
 
 
-class Details(BaseModel):
+class Details(BaseModel, frozen=True):
     """The columns of one sequence that survive an export and an import. Their ranges are the index's."""
 
+    id: str | None = None  # in the exported dataset. An import gives a new one, but honours an opt-out of this one.
     walker: str | None = Field(default=None, pattern=r"^[0-9A-Za-z_-]{1,64}$")
     fps: int | None = Field(default=None, gt=0, lt=2**15)
     height_px: int | None = Field(default=None, ge=0, lt=2**15)

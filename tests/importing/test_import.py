@@ -253,6 +253,17 @@ def test_while_an_import_runs_it_has_no_temporary_file_and_keeps_a_second_one_ou
     assert (seen["second"].exit_code, "another gaitlu command" in seen["second"].stderr) == (1, True)
 
 
+def test_a_forgotten_sequence_returns_neither_from_its_source_nor_from_an_export(imported, tmp_path):
+    imported("casia-c", frames("001/fn00") | frames("002/fn00", MASKS[1:]))
+    invoke("export", tmp_path / "out", "-o", tmp_path / "copy", "--format", "png", "--width", 44)
+    forgotten = Dataset(tmp_path / "out").where(subject="002").info(0).id
+    assert invoke("forget", tmp_path / "out", "--sequence", forgotten).exit_code == 0
+    for layout, source in ("casia-c", "download"), ("png", "copy"):
+        result = import_dataset(layout, tmp_path / source, tmp_path / layout)
+        assert result.funnel["sequences"] == {"kept": 1, "opted out": 1}
+        assert list(by_labels(tmp_path / layout)) == [("001", "fn00", "090")]
+
+
 def test_progress_shows_in_a_log(imported):
     result, _ = imported("casia-c", frames("001/fn00"))
     assert "Importing: 0 of 1 sequences" in result.stderr

@@ -111,7 +111,8 @@ class SequenceReader:
         digest = hashlib.sha256(ascii(found.key).encode())
         digest.update(frames.silhouettes.data)
         subject, condition, view = labels
-        details = found.details.model_dump(exclude={"id"}) | {"fps": found.details.fps or self._layout.fps}
+        details = found.details.model_dump(exclude={"id"})
+        details["fps"] = details["fps"] or self._layout.fps
         tags = self._tagger.tag(frames.silhouettes)
         info = SequenceInfo(digest.hexdigest()[:16], subject, condition, view, clip_views=tags, **details)
         return PackedSequence(info, pixels, frames.skeletons, flow)

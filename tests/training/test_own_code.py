@@ -27,7 +27,7 @@ def test_the_manuals_example_runs_as_written(walks, tmp_path, monkeypatch):
     for line in commands.replace("\\\n", "").splitlines():
         result = invoke(*shlex.split(line)[1:])
         assert result.exit_code == 0, (line, result.stderr)
-        assert "WARNING" not in result.output
+        assert "too high" not in result.output
     assert json.loads(next(Path("mine/eval").glob("*.json")).read_text())["scores"]["rank1"] > 50
     names = {}
     exec(script, names)

@@ -9,8 +9,10 @@ from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.settings import flatten
 from gaitlu.training.evaluation import PROTOCOLS
 from gaitlu.training.launch import train
-from gaitlu.training.recipes.catalogue import RECIPES
+from gaitlu.training.recipes import gait
+from gaitlu.training.recipes.catalogue import RECIPES, get_recipe
 from gaitlu.training.trainer.checkpoint import load_encoder, read_checkpoint
+from gaitlu.training.trainer.processes import World
 from support import ROOT, invoke, make_sequence, stick_walker, write_dataset
 
 FIXTURE = ROOT / "tests/fixtures/checkpoint-v1.pt"
@@ -33,6 +35,7 @@ def test_bare_train_names_its_recipe_shrinks_its_batch_and_learns(tiny, walks, t
     assert result.exit_code == 0, result.stderr
     assert "Using gaitssb-small-pretrain" in result.stderr
     assert "shrinks from 8 sequences to 6" in result.stderr
+    assert result.stderr.index("6 walkers are too few") < result.stderr.index("step 1/")
     first, last = mean_losses(result.stdout.strip(), 5)
     assert last < 0.7 * first
 
@@ -64,6 +67,16 @@ def test_held_out_scores_do_not_match_a_recording_against_itself(tiny, tmp_path)
         settings = tiny("gaitssb", data__subjects="1-2", evaluate__every_steps=1, **changes)
         run = train("gaitssb-small", data, tmp_path / str(rank1), settings=settings, steps=1)
         assert json.loads((run / "log.jsonl").read_text())["eval/rank1"] == rank1
+
+
+def test_only_pretraining_on_too_few_walkers_is_warned_of(tiny, dataset, monkeypatch):
+    def warned(name):
+        notes = get_recipe(name).changed(tiny(name)).prepare([dataset], World()).notes
+        return any("gaitlu render" in note for note in notes)
+
+    assert (warned("gaitssb-small-pretrain"), warned("gaitssb-small")) == (True, False)
+    monkeypatch.setattr(gait, "_FEWEST_USEFUL_WALKERS", len(dataset))
+    assert not warned("gaitssb-small-pretrain")
 
 
 def test_the_list_names_every_recipe_and_each_survives_its_own_json():

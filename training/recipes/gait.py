@@ -43,6 +43,7 @@ from gaitlu.training.user_code import Code, name_of
 
 Scorer = Callable[[torch.device], dict[str, float]]
 
+_FEWEST_USEFUL_WALKERS = 1000  # with fewer, pre-training did no better than the mean silhouette: docs/results.md
 _PATH_SETTINGS = (
     ("data", "partition"),
     ("evaluate", "data"),
@@ -106,7 +107,7 @@ class GaitRecipe(Recipe):
             self._task(encoder, len(data.subjects)),
             batches,
             facts=facts if self.pretrains else facts | {"subjects": data.subjects},
-            notes=[summary, *data.notes, *batches.notes, *_flow_notes(data, encoder)],
+            notes=[summary, *data.notes, *batches.notes, *_flow_notes(data, encoder), *self._size_notes(data)],
             evaluate=score,
             evaluate_every_steps=self.evaluate.every_steps,
             evaluated_subjects=tested,
@@ -123,6 +124,15 @@ class GaitRecipe(Recipe):
         if self.pretrains and self.data.subjects:
             settings["data"]["subjects"] = UNNAMED_SUBJECTS
         return settings
+
+    def _size_notes(self, data: TrainingSet) -> list[str]:
+        if not self.pretrains or data.walker_count >= _FEWEST_USEFUL_WALKERS:
+            return []
+        return [
+            f"WARNING: {data.walker_count:,} walkers are too few. Pre-training starts to help at about "
+            f"{_FEWEST_USEFUL_WALKERS:,}, and can do harm below that. Build more videos, or add rendered walkers: run "
+            "`gaitlu render -o rendered`, then train into a new -o with `--data rendered` after your own --data."
+        ]
 
     def _encoder(self) -> Encoder:
         return make_encoder(self.model.model_dump(), self.pretrains)

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Protocol
 
-import numpy as np
-
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.models.bundle import Models
 from gaitlu.pipeline.parallel import batches, map_ahead
@@ -13,7 +11,8 @@ from gaitlu.pipeline.stages.background import cut_out, subtract_background
 from gaitlu.pipeline.stages.detect import choose_between, choose_frames, detection_step
 from gaitlu.pipeline.stages.segment import Cutout
 from gaitlu.pipeline.stages.track import track_people
-from gaitlu.pipeline.video.frame import Frame
+from gaitlu.pipeline.video.camera import measure_camera
+from gaitlu.pipeline.video.frame import Frame, Person
 
 MAX_BATCH_FRAMES = 40  # bounds the pictures held while a batch fills
 
@@ -22,8 +21,8 @@ class FrontEnd(Protocol):
     def track(self, frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
         """The same frames in order, with `people` filled."""
 
-    def cut_out(self, people: Sequence[tuple[Frame, np.ndarray]]) -> list[Cutout]:
-        """The person in each box. Several threads call this at once."""
+    def cut_out(self, people: Sequence[tuple[Frame, Person]]) -> list[Cutout]:
+        """Several threads call this at once."""
 
 
 class StreetFrontEnd:
@@ -42,10 +41,11 @@ class StreetFrontEnd:
         sparse_step = step * max(1, round(settings.filter.min_frames(fps) / 2 / step))
         frames = self._detect_chosen(choose_frames(frames, sparse_step), sparse_step)
         frames = self._detect_chosen(choose_between(frames, step, settings.track.start_score), step)
-        return track_people(frames, settings.track, fps / step)
+        return track_people(measure_camera(frames), settings.track)
 
-    def cut_out(self, people: Sequence[tuple[Frame, np.ndarray]]) -> list[Cutout]:
-        return self._segmenter([(frame.picture, box) for frame, box in people])
+    def cut_out(self, people: Sequence[tuple[Frame, Person]]) -> list[Cutout]:
+        neighbours = [frame.neighbours(person) for frame, person in people]
+        return self._segmenter([(frame.picture, person.box) for frame, person in people], neighbours)
 
     def _detect_chosen(self, choices: Iterable[tuple[Frame, bool]], step: int) -> Iterator[Frame]:
         models = self._models
@@ -68,10 +68,10 @@ class StaticCameraFrontEnd:
         self._settings = settings
 
     def track(self, frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
-        return track_people(subtract_background(frames, self._settings.background, fps), self._settings.track, fps)
+        return track_people(subtract_background(frames, self._settings.background, fps), self._settings.track)
 
-    def cut_out(self, people: Sequence[tuple[Frame, np.ndarray]]) -> list[Cutout]:
-        return [cut_out(frame, box) for frame, box in people]
+    def cut_out(self, people: Sequence[tuple[Frame, Person]]) -> list[Cutout]:
+        return [cut_out(frame, person.box) for frame, person in people]
 
 
 _BY_PRESET: dict[str, type[StreetFrontEnd | StaticCameraFrontEnd]] = {

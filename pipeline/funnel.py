@@ -3,6 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from gaitlu.pipeline.audit import DroppedSamples
+    from gaitlu.pipeline.video.frame import Person
 
 KEPT = "kept"
 UNITS = ("videos", "frames", "boxes", "tracks", "sequences")
@@ -46,16 +53,19 @@ def format_funnel(funnel: Mapping[str, Mapping[str, int]]) -> str:
 class Tally:
     """Counts one span's funnel. Every box is counted once, by the stage that decides its fate."""
 
-    def __init__(self) -> None:
+    def __init__(self, dropped: "DroppedSamples | None" = None) -> None:
+        self._dropped = dropped
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._tracks: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def count(self, unit: str, outcome: str) -> None:
         self._counts[unit][outcome] += 1
 
-    def boxes(self, track: int, outcome: str, number: int = 1) -> None:
-        self._counts["boxes"][outcome] += number
-        self._tracks[track][outcome] += number
+    def box(self, person: "Person", outcome: str, silhouette: "np.ndarray | None" = None) -> None:
+        self._counts["boxes"][outcome] += 1
+        self._tracks[person.track][outcome] += 1
+        if outcome != KEPT and self._dropped and person.thumbnail is not None:
+            self._dropped.add(outcome, person.thumbnail, silhouette)
 
     def funnel(self) -> Funnel:
         """A track is kept if any box of it is. Otherwise its reason is that of most of its boxes."""

@@ -1,25 +1,27 @@
 """One span of one video through every stage."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
 
+from gaitlu.pipeline.audit import SAMPLES_PER_S, DroppedSamples, take_thumbnails
 from gaitlu.pipeline.config import BuildSettings
-from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo
+from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo, new_id
 from gaitlu.pipeline.front_end import MAX_BATCH_FRAMES, FrontEnd, batches_ahead, make_front_end
 from gaitlu.pipeline.funnel import KEPT, Funnel, Tally
 from gaitlu.pipeline.models.bundle import Models
 from gaitlu.pipeline.parallel import batches, map_ahead
-from gaitlu.pipeline.stages.assemble import Sighting, assemble
+from gaitlu.pipeline.stages.assemble import Piece, assemble
 from gaitlu.pipeline.stages.box_rules import keep_usable
 from gaitlu.pipeline.stages.flow import compute_flow
 from gaitlu.pipeline.stages.mask_rules import Body, make_body
-from gaitlu.pipeline.stages.sequence_rules import torso_agreement
-from gaitlu.pipeline.video.decode import VideoReader
-from gaitlu.pipeline.video.frame import Frame
+from gaitlu.pipeline.stages.skeleton import steady_sides
+from gaitlu.pipeline.video.decode import VideoInfo, VideoReader
+from gaitlu.pipeline.video.frame import Frame, Person
 from gaitlu.pipeline.video.shots import mark_shots
 from gaitlu.pipeline.video.spans import OVERLAP_S, Span
 
@@ -31,6 +33,8 @@ class Walk:
     sequence: PackedSequence
     times_s: np.ndarray  # [T]
     boxes: np.ndarray  # [T, (left, top, right, bottom)] in display pixels
+    open_start: bool = False  # its track comes unbroken from the span before
+    open_end: bool = False  # and goes on into the next
 
 
 @dataclass(frozen=True)
@@ -51,39 +55,71 @@ def process_span(
     settings: BuildSettings,
     emit: Callable[[Walk], None],
     progress: Callable[[int], None] = lambda frames: None,
+    info: VideoInfo | None = None,
+    dropped: DroppedSamples | None = None,
 ) -> SpanSummary:
-    """Hand each sequence to `emit` as it is finished. Memory does not grow with the length of the video."""
-    reader = VideoReader(path, settings.video, models.threads, models.nvdec)
-    front_end, tally, fps = make_front_end(models, settings), Tally(), reader.fps
+    """Hand each sequence to `emit` once its track has ended. Memory is bounded by the span, whatever the video."""
+    reader = VideoReader(path, settings.video, models.threads, models.nvdec, info)
+    front_end, tally, fps = make_front_end(models, settings), Tally(dropped), reader.fps
     give_up_s = settings.video.nobody_s if span.index == 0 and settings.video.nobody_s else np.inf
-    anybody = False
+    anybody, ends = False, _SpanEnds(span)
 
     def owned(frames: Iterable[Frame]) -> Iterator[Frame]:
         nonlocal anybody
-        for frame in frames:
+        for number, frame in enumerate(ends.watch(frames)):
             if span.start_s <= frame.time_s < span.end_s:
                 anybody = anybody or bool(frame.people)
                 if not anybody and frame.time_s >= give_up_s:
                     return
+                if dropped and number % max(1, round(fps / SAMPLES_PER_S)) == 0:
+                    take_thumbnails(frame)
                 tally.count("frames", KEPT if frame.people else "nobody in view")
                 progress(1)
                 yield frame
 
+    def finish(walker_and_piece: tuple[str, Piece]) -> Walk:
+        walker, piece = walker_and_piece
+        people = [sighting.person for sighting in piece.sightings]
+        times_s = np.array([sighting.time_s for sighting in piece.sightings])
+        boxes = reader.to_source(times_s, np.array([person.box for person in people]))
+        sequence = _sequence(piece, walker, fps, models)
+        return Walk(sequence, times_s, boxes, people[0] in ends.arriving, people[-1] in ends.leaving)
+
     tracked = _tracked(reader, span.start_s - OVERLAP_S, span.end_s + OVERLAP_S, front_end)
     usable = keep_usable(owned(tracked), settings.filter, fps, tally)
-    sequences = assemble(
-        _segmented(usable, front_end, models, settings), settings.filter, settings.sequence, fps, tally
-    )
-    for walk in map_ahead(models.pool, lambda sightings: _finish(sightings, fps, models), sequences, models.threads):
+    segmented = _segmented(usable, front_end, models, settings)
+    walkers = assemble(segmented, settings.filter, settings.sequence, fps, tally)
+    pieces = chain.from_iterable(zip(repeat(new_id()), walker) for walker in walkers)
+    for walk in map_ahead(models.pool, finish, pieces, models.threads):
         emit(walk)
     return SpanSummary(tally.funnel(), reader.warning, not anybody)
 
 
-def opens_with_nobody(path: Path, models: Models, settings: BuildSettings) -> bool:
+class _SpanEnds:
+    """The people on a span's first frame who were tracked on the one before, and likewise on its last."""
+
+    def __init__(self, span: Span) -> None:
+        self._span = span
+        self.arriving: set[Person] = set()
+        self.leaving: set[Person] = set()
+
+    def watch(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        before_s, before = math.inf, dict[int, Person]()
+        for frame in frames:
+            now = {person.track: person for person in frame.people}
+            if before_s < self._span.start_s <= frame.time_s:
+                self.arriving = {now[track] for track in now.keys() & before.keys()}
+            if before_s < self._span.end_s <= frame.time_s:
+                self.leaving = {before[track] for track in now.keys() & before.keys()}
+            before_s, before = frame.time_s, now
+            yield frame
+
+
+def opens_with_nobody(path: Path, models: Models, settings: BuildSettings, info: VideoInfo | None = None) -> bool:
     """The paper's rule for skipping a video. It stops reading at the first person."""
     if not settings.video.nobody_s:
         return False
-    reader = VideoReader(path, settings.video, models.threads, models.nvdec)
+    reader = VideoReader(path, settings.video, models.threads, models.nvdec, info)
     frames = _tracked(reader, 0, settings.video.nobody_s, make_front_end(models, settings))
     return not any(frame.people for frame in frames)
 
@@ -94,14 +130,14 @@ def _tracked(reader: VideoReader, start_s: float, end_s: float, front_end: Front
 
 def _segmented(
     frames: Iterable[Frame], front_end: FrontEnd, models: Models, settings: BuildSettings
-) -> Iterator[tuple[Frame, list[Body | str]]]:
+) -> Iterator[tuple[Frame, list[Body]]]:
     with_grey = settings.flow.source == "grey"
 
-    def segment(batch: list[Frame]) -> list[tuple[Frame, list[Body | str]]]:
-        people = [(frame, person.box) for frame in batch for person in frame.people]
+    def segment(batch: list[Frame]) -> list[tuple[Frame, list[Body]]]:
+        people = [(frame, person) for frame in batch for person in frame.people]
         bodies = (
-            make_body(cutout, frame.picture, box, settings.mask, with_grey)
-            for cutout, (frame, box) in zip(front_end.cut_out(people), people)
+            make_body(cutout, frame, person, settings.mask, with_grey)
+            for cutout, (frame, person) in zip(front_end.cut_out(people), people)
         )
         return [(frame, [next(bodies) for _ in frame.people]) for frame in batch]
 
@@ -110,18 +146,18 @@ def _segmented(
     return chain.from_iterable(map_ahead(models.pool, segment, groups, batches_ahead(models, 1)))
 
 
-def _finish(sightings: list[Sighting], fps: float, models: Models) -> Walk:
-    bodies = [sighting.body for sighting in sightings]
-    boxes = np.array([sighting.person.box for sighting in sightings])
+def _sequence(piece: Piece, walker: str, fps: float, models: Models) -> PackedSequence:
+    bodies = [sighting.body for sighting in piece.sightings]
+    boxes = np.array([sighting.person.box for sighting in piece.sightings])
     silhouettes = np.stack([body.silhouette for body in bodies])
     skeletons = [body.skeleton for body in bodies if body.skeleton is not None]
     greys = [body.grey for body in bodies if body.grey is not None]
     info = SequenceInfo(
+        walker=walker,
         fps=round(fps),
         height_px=round(float(np.mean(boxes[:, 3] - boxes[:, 1]))),
-        quality=round(float(np.mean(torso_agreement(silhouettes, fps) * [body.quality for body in bodies])), 3),
+        quality=round(piece.quality, 3),
         clip_views=models.tagger.tag(silhouettes),
     )
     flow = compute_flow(silhouettes, np.stack(greys) if greys else None)
-    sequence = GaitSequence(silhouettes, np.stack(skeletons) if skeletons else None, flow, info)
-    return Walk(sequence.pack(), np.array([sighting.time_s for sighting in sightings]), boxes)
+    return GaitSequence(silhouettes, steady_sides(np.stack(skeletons), fps) if skeletons else None, flow, info).pack()

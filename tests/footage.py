@@ -14,6 +14,10 @@ from support import SHARED
 MODELS = SHARED / "models"
 
 
+def box(left, bottom=300, height=150, width=60):
+    return np.array([left, bottom - height, left + width, bottom], float)
+
+
 def smooth_image(seed=0, width=96, height=64):
     coarse = np.random.default_rng(seed).integers(40, 215, (4, 6, 3), np.uint8)
     return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_LINEAR)

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import numpy as np
-
 from gaitlu.ledger.database import Ledger
+from gaitlu.pipeline.audit import write_kept
 from gaitlu.pipeline.errors import SettingsError
 from gaitlu.pipeline.format.dataset import Dataset
-from gaitlu.pipeline.format.store import Store, atomic_file
-from gaitlu.pipeline.stages.normalise import SIZE_PX
+from gaitlu.pipeline.format.store import Store
 from gaitlu.sources import Source
 
 
@@ -22,9 +20,9 @@ def prepare_audit_folder(folder: Path, dataset: Store) -> None:
 def write_audit(
     folder: Path, inputs: Iterable[Source], store: Store, ledger: Ledger, note: Callable[[str], None]
 ) -> None:
-    """NNNN.txt has a row for each silhouette in NNNN.npz: frame, sequence, left, top, width, height."""
     dataset = Dataset(store.location)
     row_of = {sequence_id: row for row, sequence_id in enumerate(dataset.index["id"].to_pylist())}
+    walkers = dataset.column("walker")
     for number, source in enumerate(inputs, 1):
         table_path, arrays_path = folder / f"{number:04d}.txt", folder / f"{number:04d}.npz"
         video = ledger.find(source.key)[0]
@@ -36,10 +34,5 @@ def write_audit(
             table_path.unlink(missing_ok=True)
             arrays_path.unlink(missing_ok=True)
             continue
-        tables = [np.insert(np.frombuffer(rows, "<f4").reshape(-1, 5), 1, n, 1) for n, rows in enumerate(contents, 1)]
-        silhouettes = [dataset.silhouettes(row_of[sequence_id]) for sequence_id in ids]
-        with atomic_file(table_path) as file:
-            np.savetxt(file, np.concatenate([np.empty((0, 6)), *tables]), "%d,%d,%.1f,%.1f,%.1f,%.1f")
-        with atomic_file(arrays_path) as file:
-            stacked = np.concatenate([np.empty((0, SIZE_PX, SIZE_PX), np.uint8), *silhouettes])
-            np.savez_compressed(file, silhouettes=stacked, ids=np.array(ids, str))
+        rows = [row_of[sequence_id] for sequence_id in ids]
+        write_kept(table_path, ids, [walkers[row] for row in rows], contents, list(map(dataset.silhouettes, rows)))

@@ -1,15 +1,15 @@
-"""What the driver asks of a worker, and what it gets back. No link and no frame is among it."""
+"""What the driver asks of a worker, and what it gets back. No link is among it, and no picture but an audit's."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gaitlu.ledger.database import SpanRecord
 from gaitlu.ledger.trajectory import Trajectory
+from gaitlu.pipeline.audit import DroppedSamples, audit_rows
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.format.sequence import PackedSequence
 from gaitlu.pipeline.models.bundle import Models
@@ -39,7 +39,7 @@ class SpanRequest:
 class FoundWalk:
     sequence: PackedSequence
     trajectory: Trajectory
-    audit: np.ndarray | None  # float32 [T, (frame number, left, top, width, height)]
+    audit: np.ndarray | None  # see `audit_rows`
     open_start: bool = False  # its track comes unbroken from the span before
     open_end: bool = False  # and goes on into the next
 
@@ -50,28 +50,23 @@ class SpanResult:
     walks: list[FoundWalk] = field(default_factory=list)
     wall_s: float = 0.0
     cpu_s: float = 0.0
+    dropped: DroppedSamples = field(default_factory=DroppedSamples)
 
 
 def carry_out(
     request: SpanRequest, path: Path, models: Models, settings: BuildSettings, count_frames: Callable[[int], None]
 ) -> SpanResult:
-    started_s, cpu_s = time.perf_counter(), time.process_time()
+    started_s, cpu_s, info, dropped = time.perf_counter(), time.process_time(), request.file.info, DroppedSamples()
     if request.span is None:
-        return SpanResult(SpanRecord({}, opens_with_nobody(path, models, settings)))
-    walks: list[Walk] = []
-    summary = process_span(path, request.span, models, settings, walks.append, count_frames)
-    audits = _audit_rows(path, walks) if request.audit and walks else [None] * len(walks)
-    size = request.file.info.width, request.file.info.height
-    found = [
-        FoundWalk(walk.sequence, Trajectory.of(walk.times_s, walk.boxes, *size), audit)
-        for walk, audit in zip(walks, audits)
-    ]
+        return SpanResult(SpanRecord({}, opens_with_nobody(path, models, settings, info)))
+    found = []
+
+    def add(walk: Walk) -> None:
+        trajectory = Trajectory.of(walk.times_s, walk.boxes, info.width, info.height)
+        audit = audit_rows(frame_numbers(path, walk.times_s, info), walk.boxes) if request.audit else None
+        found.append(FoundWalk(walk.sequence, trajectory, audit, walk.open_start, walk.open_end))
+
+    samples = dropped if request.audit else None
+    summary = process_span(path, request.span, models, settings, add, count_frames, info, samples)
     record = SpanRecord(summary.funnel, summary.nobody, summary.warning)
-    return SpanResult(record, found, time.perf_counter() - started_s, time.process_time() - cpu_s)
-
-
-def _audit_rows(path: Path, walks: list[Walk]) -> list[Any]:
-    numbers = frame_numbers(path, np.concatenate([walk.times_s for walk in walks]))
-    boxes = np.concatenate([walk.boxes for walk in walks])
-    rows = np.column_stack([numbers, boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype("<f4")
-    return np.split(rows, np.cumsum([len(walk.times_s) for walk in walks])[:-1])
+    return SpanResult(record, found, time.perf_counter() - started_s, time.process_time() - cpu_s, dropped)

@@ -7,17 +7,19 @@ import numpy as np
 from pydantic import Field
 
 from gaitlu.pipeline.settings import Settings
-from gaitlu.pipeline.stages.normalise import normalise
+from gaitlu.pipeline.stages.appearance import mask_colours
+from gaitlu.pipeline.stages.boxes import areas, shared_areas
+from gaitlu.pipeline.stages.normalise import SIZE_PX, normalise
 from gaitlu.pipeline.stages.segment import Cutout
-from gaitlu.pipeline.video.picture import Picture
+from gaitlu.pipeline.video.frame import Frame, Person
 
 _HEAD_ROWS = 8
-_EYES_AND_EARS, _KNEES_AND_ANKLES = slice(1, 5), slice(13, 17)
-_COLOUR_BANDS = 4
+_KNEES_AND_ANKLES = slice(13, 17)
+_USUAL_CERTAINTY = 0.9
 
 
 class MaskSettings(Settings):
-    min_confidence: float = Field(default=0.5, ge=0, le=1)  # the segmenter's own, that a person is there
+    min_confidence: float = Field(default=0.3, ge=0, le=1)  # the segmenter's own, that a person is there
     min_leg_visibility: float = Field(default=0.5, ge=0, le=1)  # of the best knee or ankle; needs landmarks
     min_box_cover: float = Field(default=0.8, ge=0, le=1)  # of the box's height; less means a lost head or lost legs
     min_main_share: float = Field(default=0.8, ge=0, le=1)  # of the mask's area, in the body's own pieces
@@ -33,44 +35,47 @@ class Body:
     silhouette: np.ndarray  # uint8 [64, 64], 0 or 255
     skeleton: np.ndarray | None  # [17, (x, y, visibility)]
     grey: np.ndarray | None  # the picture, aligned like the silhouette, if flow is to come from it
-    colours: np.ndarray  # mean YUV of the body's horizontal bands. Shows a change of person; never stored.
-    quality: float
-    eye_depth: float  # below the top of the box, as a share of its height; 0 without landmarks
+    colours: np.ndarray  # see `appearance`
+    flaws: float  # the IoU with the true silhouette that this frame's own signs of error are expected to cost
+    fault: str | None = None  # the rule that drops it
 
 
-def make_body(cutout: Cutout, picture: Picture, box: np.ndarray, settings: MaskSettings, with_grey: bool) -> Body | str:
-    """A body, or the name of the rule that drops it."""
+def make_body(cutout: Cutout, frame: Frame, person: Person, settings: MaskSettings, with_grey: bool) -> Body:
     mask, main_share = clean_mask(cutout.mask)
     if (normalised := normalise(mask)) is None:
-        return "empty mask"
-    height, width = mask.shape
-    _, _, _, body_rows = cv2.boundingRect(mask)
-    pixel_size = (cutout.region[3] - cutout.region[1]) / height
-    cover = body_rows * pixel_size / (box[3] - box[1])
-    fill = cv2.countNonZero(mask) / body_rows**2
-    leg_visibility = 1 if cutout.joints is None else cutout.joints[_KNEES_AND_ANKLES, 2].max()
+        return Body(np.zeros((SIZE_PX, SIZE_PX), np.uint8), None, None, np.empty(0), 1, "empty mask")
     _, alignment = normalised
-    skeleton, eye_depth = None, 0.0
-    if cutout.joints is not None:
-        skeleton = np.column_stack([alignment.move_points(cutout.joints[:, :2]), cutout.joints[:, 2]])
-        eyes_y = cutout.region[1] + cutout.joints[_EYES_AND_EARS, 1].mean() * pixel_size
-        eye_depth = (eyes_y - box[1]) / (box[3] - box[1])
-    grey = alignment.move_image(picture.sample(cutout.region, width, height)) if with_grey else None
     # Averaged down: the benchmarks' cubic sampling leaves a ragged outline once it is binary.
-    binary = cv2.threshold(alignment.move_image(mask), 127, 255, cv2.THRESH_BINARY)[1]
+    silhouette = cv2.threshold(alignment.move_image(mask), 127, 255, cv2.THRESH_BINARY)[1]
+    picture, region, box, joints = frame.picture, cutout.region, person.box, cutout.joints
+    cover = alignment.height / len(mask) * (region[3] - region[1]) / (box[3] - box[1])
+    fill = cv2.countNonZero(mask) / alignment.height**2
+    overlap = shared_areas(box[None], frame.neighbours(person)).sum() / areas(box)
     rules = {
         "segmenter sees no person": cutout.confidence < settings.min_confidence,
-        "segmenter sees no legs": leg_visibility < settings.min_leg_visibility,
+        "segmenter sees no legs": joints is not None
+        and joints[_KNEES_AND_ANKLES, 2].max() < settings.min_leg_visibility,
         "mask shorter than its box": cover < settings.min_box_cover,
         "mask in pieces": main_share < settings.min_main_share,
         "mask too thin": fill < settings.min_fill,
         "mask too wide": fill > settings.max_fill,
-        "head too wide": cv2.countNonZero(binary[:_HEAD_ROWS]) > _HEAD_ROWS * settings.max_head_width_px,
+        "head too wide": cv2.countNonZero(silhouette[:_HEAD_ROWS]) > _HEAD_ROWS * settings.max_head_width_px,
     }
-    if reason := next((name for name, fails in rules.items() if fails), None):
-        return reason
-    quality = cutout.confidence * main_share * min(cover, 1)
-    return Body(binary, skeleton, grey, _band_colours(picture, cutout.region, mask), quality, eye_depth)
+    flaws = (
+        0.3 * (1 - (_USUAL_CERTAINTY if cutout.certainty is None else cutout.certainty))
+        + 0.17 * min(overlap, 0.6)
+        + (1 - main_share)
+        + max(0.93 - cover, 0)  # normalising stretches what is left of the body
+        + max(fill - 0.23, 0)
+    )
+    return Body(
+        silhouette,
+        None if joints is None else np.column_stack([alignment.move_points(joints[:, :2]), joints[:, 2]]),
+        alignment.move_image(picture.sample(region, mask.shape[1], len(mask))) if with_grey else None,
+        mask_colours(picture, region, mask),
+        flaws,
+        next((name for name, fails in rules.items() if fails), None),
+    )
 
 
 def clean_mask(mask: np.ndarray) -> tuple[np.ndarray, float]:
@@ -89,10 +94,3 @@ def clean_mask(mask: np.ndarray) -> tuple[np.ndarray, float]:
         if parent >= 0 and cv2.contourArea(contour) < 0.01 * kept:  # larger ones lie between limbs
             cv2.drawContours(body, [contour], 0, 255, cv2.FILLED)
     return body, kept / cv2.countNonZero(mask)
-
-
-def _band_colours(picture: Picture, region: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    size = (16, 8 * _COLOUR_BANDS)
-    weights = cv2.resize(mask, size).reshape(_COLOUR_BANDS, 1, -1).astype(np.float32)
-    pixels = picture.yuv(region, *size).reshape(_COLOUR_BANDS, -1, 3)
-    return (weights @ pixels)[:, 0] / (weights.sum(axis=2) + 1)

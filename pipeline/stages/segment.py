@@ -1,7 +1,7 @@
 """Stage 5: cut each person out of their crop. One piece of code serves every model, led by its description."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,6 +14,17 @@ from gaitlu.pipeline.video.picture import Crop, Picture
 
 BOX_MARGIN = 0.1  # on each side, as a share of the box. Detectors clip hands and feet.
 MASK_HEIGHT_PX = 192  # three times the silhouette: finer changes nothing after normalisation
+# As shares of the box's height:
+_BOX_SLACK = 0.02  # a body may be this far outside its box
+_STRIDE_SLACK = 0.04  # the least room for feet, which reach out of an interpolated box in mid-stride
+_LEGS_FROM = 0.62
+_LIMB_RADIUS = 0.06
+# Beyond a limb's radius from the skeleton, a pixel needs this much more logit for each height of distance, up to a
+# limit. A coat or a bag is sure enough to stay; the edge of a neighbour is not.
+_DOUBT_PER_HEIGHT, _MAX_DOUBT = 150, 8
+_NEIGHBOUR_DOUBT = 1.5  # and this much more inside a neighbour's box
+_HEAD, _SHOULDERS, _TORSO = [3, 4], [5, 6], [5, 6, 12, 11]
+_ARMS, _LEGS = [[5, 7, 9], [6, 8, 10]], [[11, 13, 15], [12, 14, 16]]
 
 
 class SegmentSettings(Settings):
@@ -37,7 +48,7 @@ class SegmenterSpec:
     canvas: tuple[int, int]
     stretch: bool = False
     person_class: int = 0
-    strip_px: int | None = None  # a narrower, faster canvas that the model also takes
+    strip_px: int | None = None  # a narrower, faster canvas, which is used in its place
     joints: tuple[int, ...] | None = None  # the landmarks that are COCO's 17 joints
 
 
@@ -46,7 +57,8 @@ class Cutout:
     mask: np.ndarray  # uint8, 0 or 255, covering `region`
     region: np.ndarray  # left, top, right, bottom in display pixels
     joints: np.ndarray | None = None  # [17, (x, y, visibility)] in the mask's pixels
-    confidence: float = 1.0
+    confidence: float = 1.0  # that a person is there
+    certainty: float | None = None  # the share of the mask's area that the model is sure of, if it gives logits
 
 
 def mask_size(region: np.ndarray) -> tuple[int, int]:
@@ -57,35 +69,48 @@ class Segmenter:
     def __init__(self, spec: SegmenterSpec, network: Network) -> None:
         self._spec, self._network = spec, network
 
-    def __call__(self, people: Sequence[tuple[Picture, np.ndarray]]) -> list[Cutout]:
-        crops = [self._crop(picture, box) for picture, box in people]
-        return [self._read(crop, *outputs) for crop, outputs in zip(crops, run_by_canvas(self._network, crops))]
+    def __call__(
+        self, people: Sequence[tuple[Picture, np.ndarray]], neighbours: Sequence[np.ndarray] | None = None
+    ) -> list[Cutout]:
+        """`neighbours` has, for each person, the boxes [N, 4] of the others in the picture."""
+        neighbours = neighbours or [np.empty((0, 4))] * len(people)
+        crops = [self._crop(picture, box, others) for (picture, box), others in zip(people, neighbours)]
+        outputs = run_by_canvas(self._network, crops)
+        return [self._read(crop, others, *output) for crop, others, output in zip(crops, neighbours, outputs)]
 
-    def _crop(self, picture: Picture, box: np.ndarray) -> Crop:
-        spec, region = self._spec, grown(box, BOX_MARGIN, picture.bounds)
-        half_strip = (region[3] - region[1]) * (spec.strip_px or 0) / spec.canvas[1] / 2
-        if spec.strip_px is None or (box[2] - box[0]) * (1 + BOX_MARGIN) > 2 * half_strip:
-            return Crop.fitted(picture, region, spec.canvas, spec.stretch)
-        # The picture fills the strip, since in mid-stride the feet reach out of an interpolated box.
-        middle = (box[0] + box[2]) / 2
-        region[0], region[2] = max(middle - half_strip, 0), min(middle + half_strip, picture.width)
-        return Crop.fitted(picture, region, (spec.strip_px, spec.canvas[1]))
+    def _crop(self, picture: Picture, box: np.ndarray, neighbours: np.ndarray) -> Crop:
+        spec = self._spec
+        if spec.strip_px is None:
+            return Crop.fitted(picture, grown(box, BOX_MARGIN, picture.bounds), spec.canvas, spec.stretch)
+        crop = _strip(picture, box, (spec.strip_px, spec.canvas[1]))
+        return replace(crop, greyed=_not_the_person(crop, box, neighbours))
 
     def _read(
-        self, crop: Crop, scores: np.ndarray, landmarks: np.ndarray | None = None, presence: np.ndarray | None = None
+        self,
+        crop: Crop,
+        neighbours: np.ndarray,
+        scores: np.ndarray,
+        landmarks: np.ndarray | None = None,
+        presence: np.ndarray | None = None,
     ) -> Cutout:
-        margin = self._margin(scores.astype(np.float32, copy=False))
+        margin = self._margin(scores.astype(np.float32))
         output_scale = np.tile(np.divide(margin.shape[::-1], crop.canvas), 2)
-        left, top, right, bottom = np.rint(crop.place * output_scale).astype(int)
-        size = mask_size(crop.region)
+        size, place = mask_size(crop.region), np.array(crop.place)
+        joints, confidence, certainty = None, 1.0, None
+        if self._spec.joints is not None and landmarks is not None and presence is not None:
+            chosen = landmarks.astype(float)[list(self._spec.joints)]
+            for left, top, right, bottom in np.rint(np.reshape(crop.greyed, (-1, 4)) * output_scale).astype(int):
+                margin[top:bottom, left:right] = -_MAX_DOUBT
+            for left, top, right, bottom in np.rint(_on_canvas(crop, neighbours) * output_scale).astype(int):
+                margin[top:bottom, left:right] -= _NEIGHBOUR_DOUBT
+            margin -= _doubt(chosen[:, :2] * output_scale[:2], margin.shape)
+            points = (chosen[:, :2] - place[:2]) * size / (place[2:] - place[:2])
+            visibility = 0.5 + 0.5 * np.tanh(chosen[:, 3] / 2)  # the sigmoid, without overflow
+            joints, confidence = np.column_stack([points, visibility]), float(presence.item())
+            certainty = np.count_nonzero(margin > 2) / max(np.count_nonzero(margin > -2), 1)
+        left, top, right, bottom = np.rint(place * output_scale).astype(int)
         mask = cv2.compare(cv2.resize(margin[top:bottom, left:right], size), np.zeros(1), cv2.CMP_GT)
-        if self._spec.joints is None or landmarks is None or presence is None:
-            return Cutout(mask, crop.region)
-        chosen = landmarks.astype(float)[list(self._spec.joints)]
-        place = np.array(crop.place)
-        points = (chosen[:, :2] - place[:2]) * size / (place[2:] - place[:2])
-        visibility = 0.5 + 0.5 * np.tanh(chosen[:, 3] / 2)  # the sigmoid, without overflow
-        return Cutout(mask, crop.region, np.column_stack([points, visibility]), float(presence.item()))
+        return Cutout(mask, crop.region, joints, confidence, certainty)
 
     def _margin(self, scores: np.ndarray) -> np.ndarray:
         """Positive on the person."""
@@ -95,3 +120,56 @@ class Segmenter:
         if len(scores) == 1:
             return scores[0]
         return scores[person] - np.delete(scores, person, axis=0).max(axis=0)
+
+
+def _strip(picture: Picture, box: np.ndarray, canvas: tuple[int, int]) -> Crop:
+    """The box in the middle of a narrow canvas. A long stride is squeezed to fit, which the model hardly minds."""
+    width, height = box[2:] - box[:2]
+    rows = height * (1 + 2 * BOX_MARGIN)
+    size = np.array([max(rows * canvas[0] / canvas[1], width + 2 * _STRIDE_SLACK * height), rows])
+    corner, scale = (box[:2] + box[2:] - size) / 2, canvas / size
+    # What lies outside the picture stays grey. Edges are even, so they are whole pixels in a half-size output.
+    low = 2 * np.ceil(np.maximum(-corner * scale, 0) / 2)
+    high = 2 * np.floor(np.minimum((picture.bounds[2:] - corner) * scale, canvas) / 2)
+    left, top, right, bottom = map(int, (*low, *high))
+    region = np.concatenate([corner + low / scale, corner + high / scale])
+    return Crop(picture, region, (left, top, right, bottom), canvas)
+
+
+def _not_the_person(crop: Crop, box: np.ndarray, neighbours: np.ndarray) -> tuple[tuple[int, int, int, int], ...]:
+    """Rectangles of the canvas: all beside the upper body, and the neighbours wherever they are outside the box.
+
+    MediaPipe cannot be told whom the box means, and joins on anyone whom it sees.
+    """
+    height, far = box[3] - box[1], np.inf
+    left, top, right, bottom = box + _BOX_SLACK * height * np.array([-1, -1, 1, 1])
+    legs = box[1] + _LEGS_FROM * height
+    beside_body = [[-far, -far, left, legs], [right, -far, far, legs]]
+    around = np.array(
+        [[-far, legs, left, far], [right, legs, far, far], [left, -far, right, top], [left, bottom, right, far]]
+    )
+    lows, highs = np.maximum(around[:, None, :2], neighbours[:, :2]), np.minimum(around[:, None, 2:], neighbours[:, 2:])
+    boxes = np.concatenate([beside_body, np.concatenate([lows, highs], axis=2).reshape(-1, 4)])
+    rectangles = np.rint(_on_canvas(crop, boxes)).astype(int).tolist()
+    return tuple((x0, y0, x1, y1) for x0, y0, x1, y1 in rectangles if x0 < x1 and y0 < y1)
+
+
+def _on_canvas(crop: Crop, boxes: np.ndarray) -> np.ndarray:
+    """Boxes [N, 4] in display pixels, as the parts of the canvas that they cover."""
+    place = np.reshape(crop.place, (2, 2))
+    scale = (place[1] - place[0]) / (crop.region[2:] - crop.region[:2])
+    return ((boxes.reshape(-1, 2, 2) - crop.region[:2]) * scale + place[0]).clip(0, crop.canvas).reshape(-1, 4)
+
+
+def _doubt(joints: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Logits to take from each pixel of a mask for lying far from the joints [17, (x, y)]."""
+    joints = np.nan_to_num(joints).clip(-shape[0], 2 * shape[0])
+    neck = [joints[_HEAD].mean(axis=0), joints[_SHOULDERS].mean(axis=0)]
+    limbs = joints[_ARMS + _LEGS]
+    hands_and_feet = limbs[:, 2:] + 0.25 * (limbs[:, 2:] - limbs[:, 1:2])
+    lines = [np.rint(line).astype(np.int32) for line in (neck, *np.concatenate([limbs, hands_and_feet], axis=1))]
+    off_skeleton = np.full(shape, 255, np.uint8)
+    cv2.polylines(off_skeleton, lines, False, 0)
+    cv2.fillPoly(off_skeleton, [np.rint(joints[_TORSO]).astype(np.int32)], 0)
+    heights = cv2.distanceTransform(off_skeleton, cv2.DIST_L2, 3) * np.float32((1 + 2 * BOX_MARGIN) / shape[0])
+    return (_DOUBT_PER_HEIGHT * (heights - _LIMB_RADIUS)).clip(0, _MAX_DOUBT)

@@ -62,15 +62,18 @@ def test_audit_rows_match_the_true_boxes_and_the_stored_silhouettes(build, video
     build("fast.mp4", "--audit", "audit", video__span_s=6)
     result = build(videos.empty, videos.one, "fast.mp4", "--audit", "audit", video__span_s=6)
     assert "one.mp4: no audit files" in result.stderr
-    assert sorted(path.name for path in Path("audit").iterdir()) == ["0001.npz", "0001.txt", "0003.npz", "0003.txt"]
+    assert sorted(path.name for path in Path("audit").glob("0*")) == ["0001.npz", "0001.txt", "0003.npz", "0003.txt"]
     assert Path("audit/0001.txt").read_text() == ""
 
     rows, arrays, dataset = np.loadtxt("audit/0003.txt", delimiter=","), np.load("audit/0003.npz"), Dataset("dataset")
     for number, sequence_id in enumerate(arrays["ids"], 1):
         assert set(np.diff(rows[rows[:, 1] == number, 0])) == {2}
         assert np.array_equal(arrays["silhouettes"][rows[:, 1] == number], dataset[str(sequence_id)].silhouettes)
+    walkers = dict(zip(dataset.column("id"), dataset.column("walker")))
+    pairs = {(number, walkers[arrays["ids"][int(sequence) - 1]]) for sequence, number in rows[:, [1, 6]]}
+    assert sorted(number for number, _ in pairs) == [1, 2] and len({walker for _, walker in pairs}) == 2
     true_boxes = truth[rows[:, 0].astype(int) - 1]
-    errors = np.abs(true_boxes - np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:]])[:, None]).mean(axis=2)
+    errors = np.abs(true_boxes - np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]])[:, None]).mean(axis=2)
     assert len(rows) > 100 and np.nanmin(errors, axis=1).mean() < 4
 
 

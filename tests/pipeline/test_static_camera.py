@@ -51,6 +51,7 @@ def test_spans_cut_a_walk_and_neither_lose_nor_repeat_a_frame(scene):
     ours, whole = (np.concatenate([walk.times_s for walk in found]) for found in (pieces, walks))
     assert len(pieces) == 3 and len(set(ours)) == len(ours)
     assert len(set(ours) ^ set(whole)) <= 4
+    assert [(walk.open_start, walk.open_end) for walk in pieces] == [(False, True), (True, False), (False, False)]
 
 
 def test_grey_flow_has_the_same_silhouettes_and_other_motion(scene):

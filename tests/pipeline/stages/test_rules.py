@@ -1,4 +1,4 @@
-"""Tracking, the filters and the mask tests, on made-up boxes and figures."""
+"""The rules for boxes, masks and sequences, on made-up boxes and figures."""
 
 from types import SimpleNamespace
 
@@ -8,16 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from footage import picture_of, smooth_image
+from footage import box, picture_of, smooth_image
 from gaitlu.pipeline.funnel import Tally, format_funnel, merge
 from gaitlu.pipeline.stages.assemble import assemble
 from gaitlu.pipeline.stages.box_rules import FilterSettings, judge_boxes, keep_usable
 from gaitlu.pipeline.stages.boxes import ious
-from gaitlu.pipeline.stages.detect import choose_between, choose_frames
 from gaitlu.pipeline.stages.mask_rules import Body, MaskSettings, clean_mask, make_body
 from gaitlu.pipeline.stages.segment import Cutout
 from gaitlu.pipeline.stages.sequence_rules import SequenceSettings
-from gaitlu.pipeline.stages.track import TrackSettings, track_people
 from gaitlu.pipeline.video.frame import Frame, Person
 from support import stick_walker
 
@@ -25,10 +23,6 @@ FPS = 25
 RULES = FilterSettings()
 NOISE = np.random.default_rng(0)
 PICTURE = SimpleNamespace(bounds=np.array([0, 0, 640, 480.0]), sample=lambda *_: NOISE.integers(0, 255, (16, 16), "u1"))
-
-
-def box(left, bottom=300, height=150, width=60):
-    return np.array([left, bottom - height, left + width, bottom], float)
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -41,27 +35,11 @@ def test_iou_agrees_with_counting_pixels(rectangles):
     assert ious(boxes, boxes)[0, 1] == pytest.approx(grids.all(axis=0).sum() / grids.any(axis=0).sum())
 
 
-def test_boxes_between_detections_follow_the_walker_and_no_track_crosses_a_cut():
-    frames = [Frame(t / FPS, PICTURE, starts_shot=t in (0, 22)) for t in range(40)]
-    for t, (frame, chosen) in enumerate(choose_frames(frames, 4)):
-        frame.detections = np.array([[*box(100 + 3 * t), 0.9]]) if chosen else None
-    tracked = list(track_people(frames, TrackSettings(), FPS / 4))
-    assert np.allclose([frame.people[0].box for frame in tracked], [box(100 + 3 * t) for t in range(40)])
-    assert [frame.people[0].track for frame in tracked] == [0] * 22 + [1] * 18
-
-
-def test_empty_stretches_get_only_the_sparse_detections():
-    frames = [Frame(t, PICTURE, starts_shot=t == 0) for t in range(49)]
-    for frame, chosen in choose_frames(frames, 12):
-        frame.detections = np.array([[*box(100), 0.9 if frame.time_s == 24 else 0.1]]) if chosen else None
-    assert [frame.time_s for frame, chosen in choose_between(frames, 4, 0.35) if chosen] == [16, 20, 28, 32]
-
-
 @pytest.mark.parametrize(
     ("boxes", "reasons"),
     [
         ([box(100), box(300)], [None, None]),
-        ([box(100, height=60, width=20)], ["too small"]),
+        ([box(100, height=55, width=20)], ["too small"]),
         ([box(0), box(300, bottom=480)], ["cut by the border"] * 2),
         ([box(100), box(110, height=140)], [None, "overlaps a larger person"]),
         (
@@ -72,18 +50,28 @@ def test_empty_stretches_get_only_the_sparse_detections():
     ],
 )
 def test_each_box_rule(boxes, reasons):
-    assert judge_boxes(np.array(boxes), PICTURE.bounds, RULES) == reasons
+    assert judge_boxes([Person(0, each) for each in boxes], PICTURE.bounds, RULES) == reasons
+
+
+def test_a_box_into_which_someone_has_vanished_is_dropped():
+    assert judge_boxes([Person(0, box(100), hides=0.7)], PICTURE.bounds, RULES) == ["two people in one box"]
+
+
+def runs_of(heights):
+    people = [[Person(0, box(100, height=height, width=30))] if height else [] for height in heights]
+    frames, tally = [Frame(t / FPS, PICTURE, people=each) for t, each in enumerate(people)], Tally()
+    runs = [frame.people[0].run if frame.people else None for frame in keep_usable(frames, RULES, FPS, tally)]
+    return runs, tally.funnel().get("boxes", {})
 
 
 def test_a_gap_or_a_jump_in_size_ends_a_run_and_short_runs_are_never_segmented():
-    heights = [150] * 30 + [None] + [150] * 24 + [200] * 25
-    frames = [
-        Frame(t / FPS, PICTURE, people=[Person(0, box(100, height=h))] if h else []) for t, h in enumerate(heights)
-    ]
-    tally = Tally()
-    runs = [frame.people[0].run if frame.people else None for frame in keep_usable(frames, RULES, FPS, tally)]
-    assert runs == [0] * 30 + [None] * 25 + [2] * 25
-    assert tally.funnel()["boxes"] == {"too short": 24}
+    heights = [150] * 30 + [None] + [150] * 5 + [220] * 10
+    assert runs_of(heights) == ([0] * 30 + [None] * 6 + [2] * 10, {"too short": 5})
+
+
+def test_a_walk_near_the_least_height_is_kept_whole_or_not_at_all():
+    assert runs_of([61, 63, 65, 63] * 8) == ([0] * 32, {})
+    assert runs_of([61, 63] * 16) == ([None] * 32, {"too small": 32})
 
 
 def test_legs_whose_pixels_do_not_change_are_never_segmented():
@@ -94,22 +82,19 @@ def test_legs_whose_pixels_do_not_change_are_never_segmented():
     assert tally.funnel()["boxes"]["legs do not move"] > 75
 
 
-def sequences_of(silhouettes, colours=None, eye_depths=None):
-    tally, count = Tally(), len(silhouettes)
-    colours = np.zeros(count) if colours is None else colours
-    eye_depths = np.zeros(count) if eye_depths is None else eye_depths
-    frames = []
+def walkers_of(silhouettes, colours=0.0, speed=0.5, camera_error=0.0):
+    """Each walker's sequences as (first frame, length), and the fates of the boxes. None is a broken mask."""
+    tally, frames = Tally(), []
+    colours, travel = np.broadcast_to(colours, len(silhouettes)), np.broadcast_to(speed, len(silhouettes)).cumsum()
     for t, silhouette in enumerate(silhouettes):
-        body = (
-            "empty mask"
-            if silhouette is None
-            else Body(silhouette, None, None, np.full((4, 3), colours[t]), 1, eye_depths[t])
-        )
-        frames.append((Frame(t / FPS, PICTURE, people=[Person(0, box(100), 0)]), [body]))
+        body = Body(silhouette, None, None, np.array([colours[t]]), 0, "empty mask" if silhouette is None else None)
+        person = Person(0, box(100), np.array([travel[t], 0, camera_error * t]) / FPS, run=0)
+        frames.append((Frame(t / FPS, PICTURE, people=[person]), [body]))
     found = [
-        (round(part[0].time_s * FPS), len(part)) for part in assemble(frames, RULES, SequenceSettings(), FPS, tally)
+        [(round(piece.sightings[0].time_s * FPS), len(piece.sightings)) for piece in walker]
+        for walker in assemble(frames, RULES, SequenceSettings(), FPS, tally)
     ]
-    assert sum(tally.funnel()["boxes"].values()) == count
+    assert sum(tally.funnel()["boxes"].values()) == len(silhouettes)
     return found, tally.funnel()["boxes"]
 
 
@@ -119,37 +104,43 @@ def walk(frames):
     return silhouettes
 
 
-def test_someone_who_stops_gives_nothing_while_standing():
-    silhouettes = walk(200)
-    silhouettes[60:140, 30:] = silhouettes[60, 30:]
-    (first, second), outcomes = sequences_of(silhouettes)
-    assert first[0] == 0 and 50 <= first[1] <= 66 and 134 <= second[0] <= 150
-    assert outcomes["not walking"] >= 68
+@pytest.mark.parametrize("camera_error", [0, 1])
+def test_someone_who_stops_gives_nothing_while_standing(camera_error):
+    silhouettes, speed = walk(200), np.repeat([0.5, 0, 0.5], [60, 80, 60])
+    silhouettes[60:140, 30:] = silhouettes[63, 30:]
+    ((first, second),), outcomes = walkers_of(silhouettes, speed=speed, camera_error=camera_error)
+    assert first[0] == 0 and 55 <= first[1] <= 72 and 128 <= second[0] <= 145
+    assert outcomes["not walking"] >= 56
 
 
-def test_a_broken_mask_or_a_blob_ends_a_sequence():
+def test_a_broken_mask_or_a_blob_ends_a_sequence_and_short_ones_stay_with_their_walker():
     silhouettes = list(walk(90))
-    silhouettes[30] = None
+    silhouettes[12] = silhouettes[86] = None
     silhouettes[60] = cv2.dilate(silhouettes[60], np.ones((15, 15), np.uint8))
-    assert sequences_of(silhouettes) == (
-        [(0, 30), (31, 29), (61, 29)],
-        {"empty mask": 1, "torso unlike its neighbours": 1, "kept": 88},
-    )
+    walkers, outcomes = walkers_of(silhouettes)
+    assert walkers == [[(0, 12), (13, 47), (61, 25)]]
+    assert outcomes == {"empty mask": 2, "torso unlike its neighbours": 1, "too short": 3, "kept": 84}
+    assert walkers_of(silhouettes[:24]) == ([], {"empty mask": 1, "too short": 23})
 
 
-def test_a_change_of_clothes_is_a_swap_and_walking_into_shade_is_not():
-    (first, second), _ = sequences_of(walk(80), colours=np.repeat([60.0, 100.0], 40))
+def test_a_change_of_clothes_starts_another_walker_and_walking_into_shade_does_not():
+    ((first,), (second,)), _ = walkers_of(walk(80), colours=np.repeat([0, 100.0], 40))
     assert first[1] <= 40 <= second[0]
-    assert sequences_of(walk(80), colours=np.linspace(160, 60, 80))[0] == [(0, 80)]
+    assert walkers_of(walk(80), colours=np.linspace(200, 60, 80))[0] == [[(0, 80)]]
 
 
-def test_a_box_that_moves_between_two_heads_is_dropped():
-    assert sequences_of(walk(40), eye_depths=np.tile(np.repeat([0.06, 0.14], 5), 4))[1] == {"two people in one box": 40}
+def test_a_walker_goes_on_after_a_gap_only_if_it_is_short_and_the_colours_agree():
+    def after_gap(frames, colour):
+        silhouettes = [*walk(30), *[None] * frames, *walk(30)]
+        return [len(walker) for walker in walkers_of(silhouettes, np.repeat([0, colour], [30, frames + 30]))[0]]
+
+    assert after_gap(20, colour=20) == [2]
+    assert after_gap(20, colour=50) == after_gap(5 * FPS, colour=0) == [1, 1]
 
 
 def test_repeated_frames_are_left_out_and_a_freeze_ends_the_sequence():
-    assert sequences_of(walk(40)[np.sort([*range(40), 5, 10, 15])])[0] == [(0, 40)]
-    assert [length for _, length in sequences_of(walk(60)[np.sort([*range(60), *[29] * 3])])[0]] == [30, 30]
+    assert walkers_of(walk(40)[np.sort([*range(40), 5, 10, 15])])[0] == [[(0, 40)]]
+    assert walkers_of(walk(60)[np.sort([*range(60), *[29] * 3])])[0] == [[(0, 30), (33, 30)]]
 
 
 def figure():
@@ -163,22 +154,42 @@ def test_cleaning_removes_specks_and_pinholes_and_keeps_the_rest():
     assert np.array_equal(cleaned, figure()) and 0.99 < share < 1
 
 
+REGION = np.array([0, 0, 192, 192.0])
+
+
+def body_of(cutout, *neighbours):
+    person = Person(0, box(60, 176, 160))
+    frame = Frame(0, picture_of(smooth_image(0, 192, 192)), people=[person, *(Person(1, each) for each in neighbours)])
+    return make_body(cutout, frame, person, MaskSettings(), with_grey=True)
+
+
+def test_lost_feet_a_doubtful_model_and_a_neighbour_each_count_against_a_mask():
+    footless = figure()
+    footless[150:] = 0
+    flaws = [
+        body_of(Cutout(footless, REGION)).flaws,
+        body_of(Cutout(figure(), REGION, certainty=0.6)).flaws,
+        body_of(Cutout(figure(), REGION), box(90, 170, 150)).flaws,
+    ]
+    assert min(flaws) > body_of(Cutout(figure(), REGION)).flaws + 0.05
+
+
 def test_broken_masks_are_rejected_and_joints_follow_the_silhouette():
-    picture, region, person = picture_of(smooth_image(0, 192, 192)), np.array([0, 0, 192, 192.0]), box(60, 176, 160)
     joints = np.tile([97.0, 96, 1], (17, 1))  # half-way down the middle of the figure
-    body = make_body(Cutout(figure(), region, joints), picture, person, MaskSettings(), with_grey=True)
+    body = body_of(Cutout(figure(), REGION, joints))
+    assert body.fault is None
     assert set(np.unique(body.silhouette)) == {0, 255} and body.grey.shape == (64, 64)
     assert np.allclose(body.skeleton[:, :2], 32, atol=1)
     legless, blob = figure(), np.pad(np.full((160, 80), 255, np.uint8), ((16, 16), (56, 56)))
     legless[120:] = 0
     for reason, cutout in {
-        "mask shorter than its box": Cutout(legless, region),
-        "mask too wide": Cutout(blob, region),
-        "empty mask": Cutout(np.zeros_like(blob), region),
-        "segmenter sees no person": Cutout(figure(), region, joints, confidence=0.1),
-        "segmenter sees no legs": Cutout(figure(), region, joints * [1, 1, 0.1]),
+        "mask shorter than its box": Cutout(legless, REGION),
+        "mask too wide": Cutout(blob, REGION),
+        "empty mask": Cutout(np.zeros_like(blob), REGION),
+        "segmenter sees no person": Cutout(figure(), REGION, joints, confidence=0.1),
+        "segmenter sees no legs": Cutout(figure(), REGION, joints * [1, 1, 0.1]),
     }.items():
-        assert make_body(cutout, picture, person, MaskSettings(), with_grey=False) == reason
+        assert body_of(cutout).fault == reason
 
 
 def test_funnels_add_up():

@@ -23,7 +23,8 @@ Found = tuple[set[int], OptOut]  # one video: its entries in the ledger, if any,
 def look_up(ledger: Ledger, bars: Bars, source: Source, unbuilt: bool, note: Callable[[str], None]) -> list[Found]:
     """No video site is asked."""
     members = members_of(source, ledger.playlists.get(source.key))
-    found = [each for member in members if (each := _one_video(ledger, bars, member, unbuilt, note))]
+    is_group = members != [source]  # then all that it holds is meant, built or not
+    found = [each for member in members if (each := _one_video(ledger, bars, member, unbuilt or is_group, note))]
     recorded = _recorded_within(ledger, source)
     seen = {video for videos, _ in found for video in videos}
     found += [({video}, OptOut(kind="video")) for video in sorted(recorded - seen)]
@@ -33,12 +34,10 @@ def look_up(ledger: Ledger, bars: Bars, source: Source, unbuilt: bool, note: Cal
             f"No build of this dataset has read {source.name}. Nothing was removed. "
             "Check the spelling, or add --unbuilt to keep it out of later builds."
         )
-    if members != [source]:
+    if is_group:
         _note_those_left_behind(ledger, seen - recorded, seen | recorded, source, note)
-    elif recorded - seen or (
-        bars.given_as(source) and not seen
-    ):  # a folder that has gone, and not a video of that name
-        found = [each for each in found if each[0]]
+    elif recorded - seen or (bars.given_as(source) and not seen):
+        found = [each for each in found if each[0]]  # a folder that has gone, and not a video of that name
     else:
         return found
     given = OptOut(kind="video", folders=frozenset([digest(source.key)]))

@@ -222,3 +222,9 @@ def test_a_file_that_is_still_being_written_fails_and_is_built_once_it_is_whole(
         patch.setattr(download, "fingerprint", hash_and_grow)
         assert "still being written" in build("arriving.mp4").stderr
     assert build("arriving.mp4").exit_code == 0
+
+
+def test_a_walk_over_a_spans_end_is_one_walker(build, videos):
+    build(videos.pair, video__span_s=4)
+    dataset = Dataset("dataset")
+    assert len(dataset) > len(set(dataset.column("walker"))) == 2

@@ -56,6 +56,14 @@ def test_a_folder_is_forgotten_whole_after_its_videos_were_deleted(deleted, move
     assert b"alice/" not in Path("dataset.ledger/ledger.sqlite").read_bytes()
 
 
+def test_a_forgotten_folder_bars_its_unbuilt_videos_too():
+    toy_build("alice", "alice2")
+    new = [film("alice/a.mp4", (4, 1, 5)), film("alice/new.mp4", (5, 1, 5))]
+    forget("--source", "alice")
+    toy_build(*(shutil.copy(path, ".") for path in new))
+    assert people() == {3}
+
+
 def test_a_folder_of_links_is_forgotten_after_a_link_was_deleted():
     Path("carol").mkdir()
     for name in ("alice/a.mp4", "alice2/c.mp4"):

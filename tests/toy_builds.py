@@ -24,6 +24,7 @@ from gaitlu.ledger.database import SpanRecord, open_ledger
 from gaitlu.ledger.opening import describe_build
 from gaitlu.ledger.ownership import check_destination
 from gaitlu.ledger.trajectory import Trajectory
+from gaitlu.pipeline.audit import DroppedSamples
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.sequence import PackedSequence, SequenceInfo, new_id
 from gaitlu.pipeline.format.store import Store
@@ -80,7 +81,13 @@ def toy_build(*inputs, output="dataset", span_s=10, order=sorted, clock=1, video
                     writer.add(work.video, number, _look(pieces, by_number[number], clock))
                     writer.commit_if_due()
         yields = plan.finish()
-    return SimpleNamespace(said="\n".join(said), failures=plan.failures, yields=yields, funnel=writer.manifest.funnel)
+    return SimpleNamespace(
+        said="\n".join(said),
+        failures=plan.failures,
+        yields=yields,
+        funnel=writer.manifest.funnel,
+        dropped=writer.dropped,
+    )
 
 
 def _look(pieces, span, clock):
@@ -95,7 +102,8 @@ def _look(pieces, span, clock):
             sequence = PackedSequence(SequenceInfo(walker=walkers[person]), pixels, None, None)
             edges = {"open_start": first_s < start_s, "open_end": last_s > end_s}
             walks.append(FoundWalk(sequence, Trajectory.of(clock * times_s, boxes, 1280, 720), None, **edges))
-    return SpanResult(SpanRecord({"sequences": {"kept": len(walks)}}), walks)
+    dropped = DroppedSamples({f"rule {piece[0]}": {0: np.zeros(1)} for piece in pieces})
+    return SpanResult(SpanRecord({"sequences": {"kept": len(walks)}}), walks, dropped=dropped)
 
 
 def killed(action, step):

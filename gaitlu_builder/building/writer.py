@@ -12,6 +12,7 @@ from gaitlu.ledger.opening import open_for_build
 from gaitlu.ledger.outcomes import DatasetFunnel
 from gaitlu.ledger.repair import remove_forgotten
 from gaitlu.ledger.walkers import enter_walks
+from gaitlu.pipeline.audit import DroppedSamples
 from gaitlu.pipeline.format.index import index_table, read_index, write_index
 from gaitlu.pipeline.format.manifest import Manifest
 from gaitlu.pipeline.format.shard import ShardWriter
@@ -28,7 +29,7 @@ class DatasetWriter:
         self.store, self.ledger = store, ledger
         self.index, self.manifest, self.bars, self.refusal = open_for_build(store, ledger, wanted, note)
         self.funnel = DatasetFunnel(ledger)
-        self.added = 0
+        self.added, self.dropped = 0, DroppedSamples()
         self._shards = ShardWriter(store)
         self._every_s, self._due_at = every_s, time.monotonic() + every_s
         self._unsaved, self._sound = False, True
@@ -45,6 +46,8 @@ class DatasetWriter:
         for sequence in enter_walks(self.ledger, self.bars, video, span, result.walks):
             self._shards.add(sequence)
             self.added += 1
+        if not self.bars.of_content(self.ledger.hashes_of(video)):  # an audit's pictures must not show who opted out
+            self.dropped.update(result.dropped)
         self.ledger.add_span(video, span, result.record)
         self._sound = True
 

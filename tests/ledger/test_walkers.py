@@ -106,3 +106,9 @@ def test_someone_who_passes_in_a_walkers_gap_is_a_second_person_even_once_forgot
     forget((1, 0))
     toy_build(videos_list=Path("list.csv"))
     assert [info.subject for info in stored().values()] == [None]
+
+
+def test_an_audit_takes_no_picture_from_a_video_in_which_someone_has_opted_out():
+    assert len(toy_build("street.mp4").dropped.tiles) == 4
+    forget((1, 10))
+    assert list(toy_build("street.mp4", film("park.mp4", (9, 1, 5)), output="other").dropped.tiles) == ["rule 9"]

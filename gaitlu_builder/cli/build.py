@@ -55,7 +55,7 @@ _FAILURES_REPEATED = 20  # each was named as it happened, perhaps days before
     "--audit",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Also write the frame and box of every silhouette. This ties them to their source.",
+    help="Also write where each silhouette came from, and colour samples of what was dropped. Keep it private.",
 )
 @click.option(
     "--estimate",

@@ -35,7 +35,7 @@ class Worker:
             self._settings, self._models = bundle.settings, Models(bundle, device, threads, nvdec)
             with ThreadPoolExecutor(1) as thread:  # compiling releases the GIL, so it overlaps with a slow import
                 warming_up = thread.submit(self._models.warm_up)
-                import trackers  # noqa: F401 (now, or `--estimate` would count it as work on a video)
+                import scipy.optimize  # noqa: F401 (now, or `--estimate` would count it as work on a video)
 
                 warming_up.result()
         except Exception as error:

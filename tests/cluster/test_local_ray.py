@@ -41,7 +41,7 @@ def works(*command):
 
 
 def test_a_local_build_stays_on_loopback_and_ignores_the_users_modules(tmp_path, videos, contents, expected):
-    for name in ("pipeline", "training", "trackers", "av"):
+    for name in ("pipeline", "training", "scipy", "av"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own module was imported')")
     prefix = []
     if works("unshare", "-rn", "ip", "link", "set", "lo", "up"):  # if this test fails, it still reaches nobody

@@ -24,7 +24,6 @@ from gaitlu.ledger.database import open_ledger
 from gaitlu.ledger.opening import describe_build
 from gaitlu.ledger.outcomes import VideoYield
 from gaitlu.ledger.ownership import check_destination
-from gaitlu.pipeline.audit import DroppedSamples
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import Funnel
@@ -94,12 +93,11 @@ class BuildRun:
         return BuildPlan(listing, writer, self.settings, self.progress)
 
     def observe(self, arrival: Arrival, span: Span, result: SpanResult) -> None:
-        self.dropped.update(result.dropped)
+        """Sees each finished span."""
 
     def into(self, store: Store, audit: Path | None = None) -> BuildResult:
         started_s, settings, listing = time.perf_counter(), self.settings, self._read_inputs()
         self._hosts = HostLimit(settings.fetch)
-        self.dropped = DroppedSamples()
         check_destination(store)
         if audit:
             prepare_audit_folder(audit, store)
@@ -128,7 +126,7 @@ class BuildRun:
                     yields = plan.finish()
                 if audit:
                     write_audit(audit, listing.sources, store, ledger, note)
-                    self.dropped.write(audit / "dropped")
+                    writer.dropped.write(audit / "dropped")
         return BuildResult(
             dataset=store.location,
             sequences=writer.index.num_rows,

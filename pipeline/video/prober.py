@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import cv2
+
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.hardware import usable_cores
 from gaitlu.pipeline.video.decode import VideoInfo, probe
@@ -87,6 +89,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 def _serve() -> None:
+    cv2.setNumThreads(0)  # the workers need the cores
     with suppress(EOFError, BrokenPipeError):
         while True:
             path, settings = pickle.load(sys.stdin.buffer)

@@ -15,8 +15,8 @@ import numpy as np
 
 from gaitlu.pipeline.video.fields import is_combed
 from gaitlu.pipeline.video.frame import Frame
-from gaitlu.pipeline.video.neighbours import with_neighbours
 from gaitlu.pipeline.video.settings import MIN_FPS
+from gaitlu.pipeline.video.timeline import with_neighbours
 
 MAX_CYCLE = 7  # the sparsest padding that is looked for repeats one frame in this many; 25 in 30 repeats one in six
 _CELLS = 160  # along the longer side. Averaging a cell removes grain.

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from gaitlu.pipeline.video.frame import Frame
-from gaitlu.pipeline.video.neighbours import with_neighbours
+from gaitlu.pipeline.video.timeline import with_neighbours
 
 _MAX_GAP_FRAMES = 2.5  # one dropped frame passes; more would read as false motion
 # A cut changes the whole picture at once. A pan changes it as much, but steadily, so a change is compared with those

@@ -1,10 +1,13 @@
 """A video's frames on one rising clock, whatever its timestamps do. Every span reads by the same timeline."""
 
 import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,6 +19,8 @@ _JOIN_PAUSE_S = 1  # put between recordings whose clock restarts, so that no tra
 _LONG_PAUSE_S = 10
 _RATE_FRAMES = 4  # on each side of a frame, to tell the rate around it
 _JITTER_FRAMES = 15  # timestamps that come in bursts are averaged over this many frames on each side
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,18 @@ def thin(times_s: np.ndarray, fps: float, target_fps: float) -> np.ndarray:
             else:
                 last_s = time_s
     return kept
+
+
+def with_neighbours(items: Iterable[Item], reach: int) -> Iterator[tuple[list[Item], Item, list[Item]]]:
+    """Each item, with the `reach` before it and the `reach` after it, or as many as there are."""
+    rest = iter(items)
+    before: deque[Item] = deque(maxlen=reach)
+    ahead = deque(islice(rest, reach))
+    while ahead:
+        item = ahead.popleft()
+        ahead.extend(islice(rest, 1))
+        yield list(before), item, list(ahead)
+        before.append(item)
 
 
 def _without_ties(times_s: np.ndarray, step_s: float) -> np.ndarray:

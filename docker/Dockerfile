@@ -14,7 +14,8 @@ RUN apt-get update \
 RUN useradd --create-home --uid 1000 gaitlu \
     && install -d -o gaitlu -g gaitlu /data /home/gaitlu/.cache /home/gaitlu/.ray
 COPY docker/install.sh docker/constraints.txt /opt/gaitlu/
-ENV RAY_USAGE_STATS_ENABLED=0
+# The list of opt-outs must outlive the container, so it goes in the folder that users mount.
+ENV RAY_USAGE_STATS_ENABLED=0 GAITLU_OPTOUTS=/data/optouts.json
 WORKDIR /data
 # No ENTRYPOINT: Ray's launcher starts the container with `bash`.
 CMD ["gaitlu", "--help"]

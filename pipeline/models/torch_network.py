@@ -130,7 +130,7 @@ def _windows(crops: Sequence[Crop], planes: list[int]) -> tuple[np.ndarray, np.n
 
 def _rectangles(crops: Sequence[Crop]) -> np.ndarray:
     """[N, K, (left, top, right, bottom)]: each crop's place, then the parts to paint grey, then empty ones."""
-    lists = [[crop.place, *getattr(crop, "greyed", ())] for crop in crops]
+    lists = [[crop.place, *crop.greyed] for crop in crops]
     count = max(map(len, lists)) + 1
     return np.array([rectangles + [(0, 0, 0, 0)] * (count - len(rectangles)) for rectangles in lists])
 

@@ -13,7 +13,7 @@ from devices import DEVICE, fake_cuda, move_to_fake_cuda, work_by_batch_size
 from footage import MODELS, mask_iou, picture_of
 from gaitlu.pipeline.errors import GaitluError, SettingsError
 from gaitlu.pipeline.models.sam import CANVAS, SamCheckpoint, SamSegmenter, load_sam, sam_canvas
-from gaitlu.pipeline.models.sam_network import WindowSam
+from gaitlu.pipeline.models.sam_network import WindowSam, read_model
 from gaitlu.pipeline.models.segmenters import prepare_segmenter
 from gaitlu.pipeline.models.torch_network import TorchNetwork
 from gaitlu.pipeline.models.weights import SAM_FILES, find_segmenter
@@ -52,7 +52,7 @@ def test_both_runtimes_cut_out_the_labelled_walker_and_keep_the_skeleton_on_her(
         assert mask_iou(cutout.mask, cv2.resize(labelled[top:bottom, left:right], cutout.mask.shape[::-1])) > 0.85
         columns, rows = cutout.joints[[5, 6, 11, 12], :2].astype(int).T  # shoulders and hips
         assert cutout.mask[rows, columns].all()
-    assert mask_iou(cutouts[0].mask, cutouts[1].mask) > 0.97
+    assert mask_iou(cutouts[0].mask, cutouts[1].mask) > 0.985
 
 
 @pytest.mark.parametrize("left", [0, 110])
@@ -93,6 +93,11 @@ def test_with_a_models_folder_nothing_is_downloaded(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(GaitluError, match="`sam` extra"):
         find_segmenter("sam2.1-tiny", tmp_path)
+
+
+def test_transformers_is_not_left_to_download_kernels(tmp_path):
+    narrow_sam().save_pretrained(tmp_path)
+    assert not read_model(tmp_path).use_kernels
 
 
 def test_weights_of_another_model_and_impossible_sizes_are_refused(tmp_path):

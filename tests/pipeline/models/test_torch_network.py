@@ -1,6 +1,7 @@
 """The GPU runtime: its crops, the work that it gives a GPU, and that it runs in a Ray actor without OpenVINO."""
 
 import sys
+from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
@@ -35,6 +36,7 @@ def test_crops_cut_by_torch_equal_those_cut_by_opencv(left, top, width, height, 
     crops = [
         Crop.fitted(pictures[n], area, (32, 48), stretch) for n, area in [(0, region), (0, region / 2), (1, region)]
     ]
+    crops[1] = replace(crops[1], greyed=((0, 0, 9, 30), (20, 11, 27, 48)))
     drawn = draw_crops(crops, DEVICE).permute(0, 2, 3, 1).cpu().numpy()
     assert np.abs(drawn - [crop.draw() for crop in crops]).max() < 3
 

@@ -7,7 +7,6 @@ and the model takes a picture and nothing else, like any other segmenter.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -69,12 +68,14 @@ class SamSegmenter:
     def __init__(self, pose: Segmenter, network: Network, canvas: tuple[int, int]) -> None:
         self._pose, self._network, self._canvas = pose, network, canvas
 
-    def __call__(self, people: Sequence[tuple[Picture, np.ndarray]], *others: Any) -> list[Cutout]:
+    def __call__(
+        self, people: Sequence[tuple[Picture, np.ndarray]], neighbours: Sequence[np.ndarray] | None = None
+    ) -> list[Cutout]:
         crops = [self._crop(picture, box) for picture, box in people]
         outputs = run_by_canvas(self._network, crops)
         return [
-            replace(cutout, mask=_mask_over(cutout, crop, logits[0]))
-            for cutout, crop, (logits,) in zip(self._pose(people, *others), crops, outputs)
+            replace(cutout, mask=_mask_over(cutout, crop, logits[0]), certainty=None)
+            for cutout, crop, (logits,) in zip(self._pose(people, neighbours), crops, outputs)
         ]
 
     def _crop(self, picture: Picture, box: np.ndarray) -> Crop:

@@ -16,7 +16,7 @@ class PreparedGraph:
     """Any model that OpenVINO reads and a `SegmenterSpec` describes."""
 
     spec: SegmenterSpec
-    graph: Graph | dict[tuple[int, int], LayerGraph]  # for OpenVINO; or for torch, by canvas
+    graph: Graph | LayerGraph  # for OpenVINO, or for torch
 
     def load(self, device: str) -> Segmenter:
         if isinstance(self.graph, Graph):
@@ -58,5 +58,4 @@ def _prepare_graph(path: Path, settings: SegmentSettings, for_torch: bool) -> Pr
     spec, graph = read_segmenter(path, settings)
     if not for_torch:
         return PreparedGraph(spec, graph)
-    canvases = {spec.canvas, (spec.strip_px or spec.canvas[0], spec.canvas[1])}
-    return PreparedGraph(spec, {canvas: to_layers(graph.model(canvas)) for canvas in canvases})
+    return PreparedGraph(spec, to_layers(graph.model((spec.strip_px or spec.canvas[0], spec.canvas[1]))))

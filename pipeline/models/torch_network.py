@@ -74,9 +74,9 @@ def load_detector(checkpoint: bytes, device: str) -> Detector:
     return Detector(spec, lambda crops: [spec.select(runner(crops)[0])])
 
 
-def load_layers(graphs: dict[tuple[int, int], LayerGraph], device: str) -> TorchNetwork:
-    by_canvas = {canvas: TorchGraph(graph, device, _precision(device)) for canvas, graph in graphs.items()}
-    return TorchNetwork(lambda images: by_canvas[images.shape[3], images.shape[2]](images.permute(0, 2, 3, 1)), device)
+def load_layers(layers: LayerGraph, device: str) -> TorchNetwork:
+    graph = TorchGraph(layers, device, _precision(device))
+    return TorchNetwork(lambda images: graph(images.permute(0, 2, 3, 1)), device)
 
 
 def draw_crops(crops: Sequence[Crop], device: str) -> Tensor:

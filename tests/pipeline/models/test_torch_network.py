@@ -43,11 +43,11 @@ def test_crops_cut_by_torch_equal_those_cut_by_opencv(left, top, width, height, 
 
 @needs_shared
 @pytest.mark.parametrize(
-    "changes",
-    [{}, {"detect.model": "yolo11n-seg.pt", "segment.model": "pp_humanseg_portrait.onnx"}],
+    ("changes", "crop_size"),
+    [({}, (128, 256)), ({"detect.model": "yolo11n-seg.pt", "segment.model": "pp_humanseg_portrait.onnx"}, (192, 192))],
     ids=["default", "others"],
 )
-def test_a_batch_of_any_size_takes_the_same_launches_and_never_waits(changes, monkeypatch):
+def test_a_batch_of_any_size_takes_the_same_launches_and_never_waits(changes, crop_size, monkeypatch):
     bundle, networks = prepare_models(BuildSettings().changed(changes), MODELS, "cuda"), []
     monkeypatch.setattr(torch_network, "TorchNetwork", lambda *arguments: networks.append(TorchNetwork(*arguments)))
     mode = fake_cuda()
@@ -55,7 +55,7 @@ def test_a_batch_of_any_size_takes_the_same_launches_and_never_waits(changes, mo
     torch_network.load_detector(bundle.detector, "cuda")
     with mode:
         bundle.segmenter.load("cuda")
-        for network, canvas in zip(networks, [(640, 384), min(bundle.segmenter.graph)], strict=True):
+        for network, canvas in zip(networks, [(640, 384), crop_size], strict=True):
             _, few, many = work_by_batch_size(network, canvas)  # a detector's first batch also makes its anchors
             assert few == many and many["uploads"] == 3 and many["waits"] == 0 < many["launches"]
 

@@ -1,6 +1,7 @@
 """Which videos `forget --source` means. The ledger answers first, since the files may have gone or changed."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from gaitlu.pipeline.video.images import frame_files
 from gaitlu.sources import FetchSettings, Source, fingerprint, stamp_of
 from gaitlu.sources.expansion import kept_videos
 from gaitlu.sources.folders import folder_videos
+from gaitlu.sources.links import HIDDEN
 from gaitlu.wording import counted
 
 Found = tuple[set[int], OptOut]  # one video: its entries in the ledger, if any, and further ways to recognise it
@@ -64,6 +66,8 @@ def local_fingerprint(source: Source) -> str | None:
 def _one_video(ledger: Ledger, bars: Bars, source: Source, unbuilt: bool, note: Callable[[str], None]) -> Found | None:
     record, stamp = ledger.find(source.key)
     by_name, signs = {record.id} if record else _by_former_key(ledger, source), of_source(source)
+    if not (by_name or unbuilt):
+        by_name = _by_shown_name(ledger, source)
     if (record and stamp_of(source) == stamp) or not (content := _content_of(ledger, bars, source)):
         return by_name, signs
     by_content = set(filter(None, map(ledger.video_with, content.fingerprints)))
@@ -83,6 +87,18 @@ def _one_video(ledger: Ledger, bars: Bars, source: Source, unbuilt: bool, note: 
 def _by_former_key(ledger: Ledger, source: Source) -> set[int]:
     query = "SELECT video FROM sources WHERE key = ? AND is_former"
     return set(ledger.column(query, digest(source.former_key))) if source.former_key else set()
+
+
+def _by_shown_name(ledger: Ledger, source: Source) -> set[int]:
+    """A link as gaitlu prints it, or without its hidden values: the user may never have seen a playlist's tokens."""
+    if source.kind == "file" or source.location != source.name:
+        return set()
+    hidden_values = re.compile(rf"([?&]([^&=]*=)?{re.escape(HIDDEN)})*")
+    rows = ledger.run("SELECT video, name FROM sources WHERE instr(name, ?) = 1", (source.name,))
+    videos = {video for video, name in rows if hidden_values.fullmatch(name.removeprefix(source.name))}
+    if len(videos) > 1:
+        raise GaitluError(f"{source.name} fits {len(videos)} videos. Nothing was removed. Give the whole link.")
+    return videos
 
 
 def _content_of(ledger: Ledger, bars: Bars, source: Source) -> Content | None:

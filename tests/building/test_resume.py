@@ -228,3 +228,13 @@ def test_a_walk_over_a_spans_end_is_one_walker(build, videos):
     build(videos.pair, video__span_s=4)
     dataset = Dataset("dataset")
     assert len(dataset) > len(set(dataset.column("walker"))) == 2
+
+
+def test_a_link_is_forgotten_without_its_token_only_if_one_video_fits(build, videos, site, contents, expected):
+    replies = iter([videos.one.read_bytes(), videos.other.read_bytes()])
+    shop, single = site.serve("get.mp4", lambda: next(replies)), site.serve("a.mp4", videos.three.read_bytes())
+    build(f"{shop}?sku=3", f"{shop}?sku=4", f"{single}?token=A")
+    assert "fits 2 videos" in invoke("forget", "dataset", "--source", shop).stderr
+    assert invoke("forget", "dataset", "--source", f"{single}?token=B").exit_code == 1
+    assert invoke("forget", "dataset", "--source", f"{single}?token=***").exit_code == 0
+    assert contents("dataset") == expected(videos.one, videos.other)

@@ -30,7 +30,6 @@ FILES = ("models/yolov8n.pt", "models/pose_mask_lite.onnx", "tools/baseline_buil
 WHEELS = (
     *("av", "platformdirs", "ultralytics", "zlib-ng"),
     *("pydantic", "pydantic-core", "annotated-types", "typing-extensions", "typing-inspection"),
-    *("trackers", "supervision", "defusedxml", "pydeprecate"),
 )
 YARDSTICK_WHEELS = ("lap",)
 

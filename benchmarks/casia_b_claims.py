@@ -24,7 +24,7 @@ from gaitlu.pipeline.format.shard import ShardWriter
 from gaitlu.pipeline.format.store import Store, atomic_file
 from gaitlu.pipeline.stages.flow import compute_flow
 from gaitlu.training.embedding import embed
-from gaitlu.training.evaluation import evaluate, split
+from gaitlu.training.evaluation import evaluate, mean_silhouettes, split
 from gaitlu.training.launch import train
 from gaitlu.training.trainer.allocator import keep_freed_memory
 from gaitlu.training.trainer.checkpoint import load_encoder
@@ -44,7 +44,7 @@ class Arm:
     """One training run, repeated with each seed."""
 
     name: str
-    recipe: str
+    recipe: str | None  # None: the mean silhouette, which learns nothing
     data: tuple[str, ...]
     settings: dict[str, Any] = field(default_factory=dict)
     init: str | None = None  # another arm
@@ -55,6 +55,7 @@ class Arm:
 
 def arms() -> Iterator[Arm]:
     full = Arm(f"rendered-{WALKERS}", "gaitssb-small-pretrain", ("rendered",), TINY | {"loop.steps": 400})
+    yield Arm("mean-silhouette", None, ())
     yield full.but("untrained", {"loop.steps": 0})
     yield full
     for size in SIZES:
@@ -87,9 +88,11 @@ CLAIMS = {
     "Two different clips count": (["no-view-sampling"], ["one-clip"]),
     "GOFI beats GEI": (["gofn"], ["gofn-gei"]),
     "Set Transition beats max pooling": (["gofn"], ["gofn-max"]),
-    **{f"Pre-training on {size} walkers helps": ([f"rendered-{size}"], ["untrained"]) for size in SIZES},
-    "Pre-training on the street sequences helps": (["street"], ["untrained"]),
-    "Adding rendered walkers to them helps": (["street-and-rendered"], ["street"]),
+    **{
+        f"`{name}` beats the mean silhouette": ([name], ["mean-silhouette"])
+        for name in (*(f"rendered-{size}" for size in (*SIZES, WALKERS)), "street")
+    },
+    "Adding rendered walkers to `street` helps": (["street-and-rendered"], ["street"]),
 }
 
 
@@ -114,14 +117,19 @@ def score_file(work: Path, name: str, seed: int) -> Path:
 
 def run_arm(arm: Arm, seed: int, datasets: dict[str, Dataset], work: Path) -> None:
     path, started = score_file(work, arm.name, seed), time.process_time()
-    run = train(
-        arm.recipe,
-        [datasets[name] for name in arm.data],
-        path.parent / arm.name,
-        settings=arm.settings | {"loop.seed": seed, "loop.log_every_steps": 100},
-        init=path.parent / arm.init if arm.init else None,
-    )
-    embeddings = embed(load_encoder(run), split(datasets["subset"], "casia-b")[1])
+    path.parent.mkdir(exist_ok=True)
+    tested = split(datasets["subset"], "casia-b")[1]
+    if arm.recipe is None:
+        embeddings = mean_silhouettes(tested)
+    else:
+        run = train(
+            arm.recipe,
+            [datasets[name] for name in arm.data],
+            path.parent / arm.name,
+            settings=arm.settings | {"loop.seed": seed, "loop.log_every_steps": 100},
+            init=path.parent / arm.init if arm.init else None,
+        )
+        embeddings = embed(load_encoder(run), tested)
     scores = {name.lower(): score for name, score in evaluate(embeddings, "casia-b").scores.items()}
     with atomic_file(path) as file:
         file.write(json.dumps(scores | {"cpu_s": time.process_time() - started}).encode())

@@ -93,6 +93,7 @@ def render_sequence(settings: RenderSettings, number: int) -> PackedSequence:
         height_px=int(rng.integers(64, 100)),
         phase=rng.random(),
         noise=rng if rng.random() < _DAMAGED_SHARE else None,
+        litter_share=0,  # a build removes specks. They also upset the view tags, so sampling by view would favour them
     )
     pixels = pack_pixels((grey > 127) * np.uint8(255))
     return PackedSequence(SequenceInfo(fps=_FPS), pixels, None, [UNSTORED_FLOW] * (settings.frames - 1))

@@ -19,11 +19,13 @@ def render_silhouettes(
     height_px: int = 96,
     phase: float = 0.0,
     noise: np.random.Generator | None = None,
+    litter_share: float = 0.25,
 ) -> np.ndarray:
     """uint8 [frames, 64, 64], as filmed by a camera that follows the walker.
 
     `view_deg` is one angle or one a frame: 0 faces the camera and 90 walks to the right. `height_px` is the body's
-    height before alignment. With `noise`, the camera is slightly askew and the masks are damaged.
+    height before alignment. With `noise`, the camera is slightly askew and the masks are damaged, and
+    `litter_share` is the chance of stray specks.
     """
     side = round(1.3 * height_px)
     elevation = np.radians(elevation_deg)
@@ -46,7 +48,7 @@ def render_silhouettes(
     paint(strip, stacked, [(255,)] * len(stacked))
     clean = strip.reshape(frames, side, side)
     masks = _damage(clean, outlines, height_px, noise) if noise else clean
-    if noise and noise.random() < 0.25:
+    if noise and noise.random() < litter_share:
         masks = _litter(masks, noise)
     silhouettes = np.zeros((frames, 64, 64), np.uint8)
     for silhouette, mask in zip(silhouettes, masks):

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -22,10 +21,10 @@ from gaitlu.importing.tree import Problem, Tree
 from gaitlu.ledger.lock import dataset_lock
 from gaitlu.ledger.optouts.user_list import opted_out_ids
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.format.destination import require_empty
+from gaitlu.pipeline.format.destination import unfinished_dataset
 from gaitlu.pipeline.format.index import INDEX_NAME, index_table, write_index
-from gaitlu.pipeline.format.manifest import MANIFEST_NAME, Manifest
-from gaitlu.pipeline.format.shard import SHARD_NAME, ShardWriter, shard_file
+from gaitlu.pipeline.format.manifest import Manifest
+from gaitlu.pipeline.format.shard import ShardWriter, shard_file
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import KEPT, Funnel
 from gaitlu.pipeline.hardware import usable_cores
@@ -82,7 +81,7 @@ def import_dataset(
     flow_source: FlowSource | None = None if flow is False else "mask"
     manifest = Manifest(kind="imported", layout=layout, flow_source=flow_source, models={"view": tagger.sha256})
     with dataset_lock(store) as lock:
-        orphans = _interrupted_import(store)
+        orphans = unfinished_dataset(store)
         index, total, tree, ignored = _write_shards(chosen, root, store, reader, workers or usable_cores(), progress)
         lock.confirm()
         write_index(store, index)
@@ -139,13 +138,6 @@ def _notes(total: ReadResult) -> list[str]:
             f"{SIZE_PX}x{SIZE_PX}, the one size that a dataset holds."
         )
     return notes
-
-
-def _interrupted_import(store: Store) -> set[str]:
-    """The files of an interrupted import, which may be replaced. A finished one has a manifest, and is refused."""
-    if store.exists(MANIFEST_NAME):
-        raise GaitluError(f"{store} is already a dataset. Choose another with -o, or remove it first.")
-    return require_empty(store, lambda name: name == INDEX_NAME or re.fullmatch(shard_file(SHARD_NAME.pattern), name))
 
 
 def _read_all(reader: SequenceReader, tree: Tree, found: list[Found], workers: int) -> Iterator[ReadResult]:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import re
 import signal
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -17,11 +16,11 @@ from tqdm import tqdm
 
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
-from gaitlu.pipeline.format.destination import require_empty
-from gaitlu.pipeline.format.index import INDEX_NAME, index_table, write_index
-from gaitlu.pipeline.format.manifest import MANIFEST_NAME, Manifest
+from gaitlu.pipeline.format.destination import unfinished_dataset
+from gaitlu.pipeline.format.index import index_table, write_index
+from gaitlu.pipeline.format.manifest import Manifest
 from gaitlu.pipeline.format.sequence import UNSTORED_FLOW, PackedSequence, SequenceInfo, pack_pixels, unpack_pixels
-from gaitlu.pipeline.format.shard import SHARD_NAME, ShardWriter, shard_file
+from gaitlu.pipeline.format.shard import ShardWriter
 from gaitlu.pipeline.format.store import Store
 from gaitlu.pipeline.funnel import KEPT
 from gaitlu.pipeline.hardware import usable_cores
@@ -54,10 +53,7 @@ def render_dataset(
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`, or pass `workers=1`.
     """
     settings, store, tagger = settings or RenderSettings(), Store(output), ViewTagger.load()
-    if store.exists(MANIFEST_NAME):
-        raise GaitluError(f"{store} is already a dataset. Choose another with -o, or remove it first.")
-    # The manifest is written last, so these can only be what an interrupted command left.
-    for name in require_empty(store, re.compile(f"{INDEX_NAME}|{shard_file(SHARD_NAME.pattern)}").fullmatch):
+    for name in unfinished_dataset(store):
         store.delete(name)
     writer, tables = ShardWriter(store), []
     rendered = _render_all(settings, workers or usable_cores())

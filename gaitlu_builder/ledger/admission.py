@@ -77,13 +77,14 @@ def admit(ledger: Ledger, bars: Bars, source: Source, file: SeenFile, busy: Coll
             if parts := {video for video in map(ledger.video_with, content.beginnings) if video and video not in busy}:
                 bars.forget_video(parts, opt_out)  # built while a copy of it was still arriving
             raise OptedOutError(opt_out, by_path=False)
-    video = _known_video(ledger, source, content, busy)
+    unfinished = _unfinished_copies(ledger, content, busy)
+    video = _known_video(ledger, source, content, unfinished)
     named = [opt_out for opt_out in bars.naming(source) if opt_out not in opt_outs]
     if named and source.kind == "file" and ledger.video_with(content.fingerprint) is None:
         raise OptedOutError(named[0], by_path=True)
 
     if video is None:
-        video = int(ledger.value("INSERT INTO videos DEFAULT VALUES RETURNING id"))
+        video = ledger.add_video()
     elif ledger.video_with(content.fingerprint) is None:
         _begin_again(ledger, video, content)
     if not ledger.video(video).spans_done:
@@ -95,17 +96,18 @@ def admit(ledger: Ledger, bars: Bars, source: Source, file: SeenFile, busy: Coll
         (*content.prefix, video),
     )
     _bind(ledger, source, file.stamp, video, busy)
+    for part in filter(ledger.has_video, set(unfinished) - {video}):  # the whole was known from another file
+        ledger.drop_video(part)
     bars.tie(video, opt_outs if source.kind == "file" else opt_outs + named)
     return ledger.video(video)
 
 
-def _known_video(ledger: Ledger, source: Source, content: Content, busy: Collection[int]) -> int | None:
+def _known_video(ledger: Ledger, source: Source, content: Content, unfinished: list[int]) -> int | None:
     if ledger.value("SELECT is_partial FROM fingerprints WHERE fingerprint = ?", content.fingerprint):
         raise VideoError("it is only the first part of a video that has been seen whole")
-    shorter = (video for video in map(ledger.video_with, content.beginnings) if video and video not in busy)
-    video = ledger.video_with(content.fingerprint) or next((v for v in shorter if not _is_on_disk(ledger, v)), None)
+    video = ledger.video_with(content.fingerprint) or next(iter(unfinished), None)
     by_key = ledger.find(source.key)[0]
-    if by_key is None or by_key.id == video:
+    if by_key is None or by_key.id in (video, *unfinished):
         return video
     if source.kind != "file" and video is None:
         return by_key.id  # a site may serve another encoding of one video
@@ -113,6 +115,12 @@ def _known_video(ledger: Ledger, source: Source, content: Content, busy: Collect
         advice = ". Rename it to add it as a new video" if source.kind == "file" else ""
         raise VideoError(f"it has changed since its sequences were built{advice}")
     return video
+
+
+def _unfinished_copies(ledger: Ledger, content: Content, busy: Collection[int]) -> list[int]:
+    """The videos that were built from the beginning of this file, the longest first."""
+    shorter = map(ledger.video_with, content.beginnings)
+    return [video for video in shorter if video and video not in busy and not _is_on_disk(ledger, video)]
 
 
 def _is_on_disk(ledger: Ledger, video: int) -> bool:

@@ -113,6 +113,7 @@ class Ledger:
             raise GaitluError(f"{self.store} has version {version}, and this gaitlu reads up to {LEDGER_VERSION}.")
         self.run("BEGIN")
         upgrade(connection)
+        self._last_video: int = self.value("SELECT max(id) FROM videos") or NO_VIDEO
 
     def column(self, query: str, *values: Any) -> list[Any]:
         return [row[0] for row in self.run(query, values)]
@@ -232,6 +233,12 @@ class Ledger:
             self.touch(video)
 
     # Videos
+
+    def add_video(self) -> int:
+        """SQLite would reuse the number of a dropped video, which this run may still know by its name and labels."""
+        self._last_video += 1
+        self.run("INSERT INTO videos (id) VALUES (?)", (self._last_video,))
+        return self._last_video
 
     def find(self, key: str) -> tuple[VideoRecord | None, str | None]:
         """The video that a source led to, and the source's stamp at that time."""

@@ -71,6 +71,7 @@ def _forget_with_ledger(
         bars.forget_video(list(filter(ledger.has_video, videos)), signs)
     bars.forget_walkers(sequences)
     bars.publish()
+    bars.refresh()  # the same walks may have been built from a second file too
     mark = ledger.save_marked()
     read_manifest(store).model_copy(update={"ledger_mark": mark}).write(store)
     result.removed = remove_sequences(store, ledger.forgotten_ids(), ledger.lock)

@@ -23,7 +23,7 @@ from gaitlu.ledger.checks import check_index, check_shards
 from gaitlu.ledger.database import Ledger, has_ledger, open_ledger
 from gaitlu.ledger.lock import DatasetLock
 from gaitlu.ledger.optouts.bars import Bars
-from gaitlu.ledger.optouts.user_list import opted_out_ids
+from gaitlu.ledger.optouts.copies import opted_out_sequences
 from gaitlu.ledger.outcomes import FAILED, UNFINISHED
 from gaitlu.ledger.ownership import belongs, changing
 from gaitlu.ledger.removal import remove_orphans, remove_sequences
@@ -103,7 +103,7 @@ def _repack_all(store: Store, lock: DatasetLock, ledger: Ledger | None, seal: Se
     before = store.read(MANIFEST_NAME)
     manifest.model_copy(update={"sealing": seal}).write(store)
     try:
-        remove_sequences(store, opted_out_ids() | (ledger.forgotten_ids() if ledger else set()), lock)
+        remove_sequences(store, ledger.forgotten_ids() if ledger else opted_out_sequences(store), lock)
         _require_space(store)
         if damage := check_shards(store, read_index(store)):
             raise GaitluError(f"Cannot seal a damaged dataset: {damage[0]}. Run `gaitlu verify {store}`.")

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from gaitlu.ledger.checks import Damage, check_index, check_shards
 from gaitlu.ledger.database import has_ledger, open_ledger
 from gaitlu.ledger.optouts.bars import Bars
+from gaitlu.ledger.optouts.copies import opted_out_sequences
 from gaitlu.ledger.optouts.user_list import opted_out_ids
 from gaitlu.ledger.ownership import WrongLedgerError, belongs, changing, needs_ledger
 from gaitlu.ledger.removal import find_orphans, remove_sequences
@@ -64,6 +65,8 @@ def verify_dataset(store: Store) -> Verdict:
         opted_out |= _consult_ledger(store, is_damaged, verdict)
     elif is_damaged:
         verdict.notes.append("Without a ledger nothing can be rebuilt: restore a copy, or keep the rest with --repair.")
+    else:
+        opted_out = opted_out_sequences(store)
     if count := pc.sum(rows_with(index, "id", opted_out), min_count=0).as_py():
         verdict.problems.append(
             f"Forgotten but still stored: {counted(count, 'sequence')}. `gaitlu verify --repair` removes them."
@@ -80,7 +83,7 @@ def repair_dataset(store: Store, verdict: Verdict) -> list[str]:
             note_damage(ledger, suspects)
             return settle(store, ledger)
         done = repair(store, lock, None, suspects)
-        if removed := remove_sequences(store, opted_out_ids(), lock):
+        if removed := remove_sequences(store, opted_out_sequences(store), lock):
             done.append(forgotten_note(removed))
         return done
 

@@ -291,3 +291,41 @@ def test_a_source_can_be_barred_after_its_dataset_was_sealed():
     assert [invoke("optouts", "add", "alice").stdout.split()[1] for _ in range(2)] == ["2", "0"]
     toy_build(Path("alice").rename("moved"), "alice2", output="new")
     assert people("new") == {3}
+
+
+@pytest.mark.parametrize("command", [["seal", "--yes"], ["verify", "--repair"]])
+@pytest.mark.parametrize("kind", ["--source", "--sequence"])
+def test_a_copy_without_a_ledger_loses_whoever_was_forgotten_in_another_dataset(kind, command):
+    for output in ("dataset", "other"):
+        toy_build("alice", output=output)
+    shutil.copytree("other", "to-share")
+    if command[0] == "verify":
+        invoke("seal", "to-share", "--yes")
+    forget(kind, "alice/a.mp4" if kind == "--source" else stored()[1, 1].id)
+    assert "Forgotten but still stored: 1" in invoke("verify", "to-share").stdout
+    assert invoke(*command, "to-share").exit_code == 0
+    assert people("to-share") == {2}
+
+
+@pytest.mark.parametrize("kind", ["--source", "--sequence"])
+def test_a_forgotten_walk_stays_out_of_another_file_that_holds_it_and_the_rest_of_that_file_is_kept(kind):
+    toy_build("alice/a.mp4")
+    name = stored()[1, 1].id
+    toy_build(film("joined.mp4", (4, 6, 9), (1, 1, 5)))
+    forget(kind, "alice/a.mp4" if kind == "--source" else name)
+    assert people() == {4}
+    for _ in range(2):
+        toy_build(film("remuxed.mp4", (5, 6, 9), (1, 1, 5)), output="other")
+        assert people("other") == {5}
+    invoke("optouts", "lift", "--source", "alice/a.mp4")
+    toy_build("remuxed.mp4", output="other")
+    assert people("other") == {1, 5}
+
+
+@pytest.mark.parametrize("name", ["arriving.mp4", "renamed.mp4"])
+def test_a_part_of_a_built_video_goes_when_the_rest_of_it_arrives(name):
+    toy_build(film("whole.mp4", (5, 1, 4), (6, 6, 9)))
+    labelled(f"{film('arriving.mp4', (5, 1, 4))},ann")
+    shutil.copy("whole.mp4", Path("arriving.mp4").rename(name))
+    assert not labelled("arriving.mp4,ann", *["renamed.mp4,ann"] * (name == "renamed.mp4"), "alice2/c.mp4,cy").failures
+    assert subjects() == {5: "ann", 6: "ann", 3: "cy"}

@@ -69,7 +69,11 @@ class Bars:
             self.bar_walker(video, walker, OptOut(kind="walker"))
 
     def bar_walker(self, video: int, walker: str, opt_out: OptOut) -> None:
-        self._keep(opt_out.joined(self._describe(video, walker)))
+        """A video's opt-out covers a walker who is also in another file, but not the others in that file."""
+        signs = self._describe(video, walker)
+        if opt_out.kind == "video":
+            signs = OptOut(kind="video", sequences=signs.sequences, silhouettes=signs.silhouettes)
+        self._keep(opt_out.joined(signs))
         self._ledger.mark_forgotten(video, walker, opt_out.id)
 
     def publish(self) -> None:
@@ -120,8 +124,9 @@ class Bars:
 
     def tie(self, video: int, opt_outs: Iterable[OptOut]) -> None:
         """These walkers' opt-outs are for this video, though it may have grown or have a new link."""
+        no_walks = dict.fromkeys(("sequences", "silhouettes"), frozenset[str]())
         for opt_out in opt_outs:
-            self._keep(opt_out.joined(self._describe(video).model_copy(update={"sequences": frozenset()})))
+            self._keep(opt_out.joined(self._describe(video).model_copy(update=no_walks)))
 
     # Inside
 
@@ -135,9 +140,8 @@ class Bars:
                 else:
                     self._bar_walkers(self._walkers_on_tracks(video, opt_out), opt_out)
         # One pass over the ledger for all of them: these columns are matched across every video.
-        walkers = [opt_out for opt_out in opt_outs if opt_out.kind == "walker"]
         for column, field in (("id", "sequences"), ("silhouettes", "silhouettes")):
-            owners = {value: opt_out for opt_out in walkers for value in getattr(opt_out, field)}
+            owners = {value: opt_out for opt_out in opt_outs for value in getattr(opt_out, field)}
             query = f"SELECT {column} FROM sequences WHERE {column} {_AMONG} AND NOT forgotten"
             for value in self._ledger.column(query, json.dumps(list(owners))) if owners else ():
                 self._bar_walkers(self._walkers_with(column, [value]), owners[value])
@@ -175,12 +179,14 @@ class Bars:
             sets["fingerprints"].add(row[0])
             if row[1]:
                 sets["prefixes"].add(Prefix(*row))
-        query = "SELECT id, trail FROM sequences WHERE video = ?1 AND (?2 IS NULL OR coalesce(walker, id) = ?2)"
-        rows = run(f"{query} ORDER BY start_s", (video, walker)).fetchall()
-        sets["sequences"].update(name for name, _ in rows)
+        wanted = "video = ?1 AND (?2 IS NULL OR coalesce(walker, id) = ?2)"
+        query = f"SELECT id, silhouettes, trail FROM sequences WHERE {wanted} ORDER BY start_s"
+        rows = run(query, (video, walker)).fetchall()
+        sets["sequences"].update(name for name, _, _ in rows)
+        sets["silhouettes"].update(silhouettes for _, silhouettes, _ in rows if silhouettes)
         if walker:
             # The pieces end to end make one more track, which covers the gaps that other rules might keep.
-            trails, record = [trail for _, trail in rows], self._ledger.video(video)
+            trails, record = [trail for _, _, trail in rows], self._ledger.video(video)
             sets["tracks"].update(
                 Track(points=trail.hex(), fingerprint=record.fingerprint, duration_s=record.duration_s or None)
                 for trail in [*trails, b"".join(trails)]

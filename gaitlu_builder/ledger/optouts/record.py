@@ -50,7 +50,7 @@ class OptOut(BaseModel):
     # Its sequences.
     sequences: frozenset[str] = frozenset()
     tracks: frozenset[Track] = frozenset()
-    silhouettes: frozenset[Hash] = frozenset()  # only where no ledger could say which video they were from
+    silhouettes: frozenset[Hash] = frozenset()  # these outlast a remux of the video, and a seal's new ids
 
     def joined(self, other: "OptOut") -> Self:
         """This opt-out, also recognised in every way that the other is."""

@@ -18,7 +18,7 @@ from pydantic import Field
 
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.settings import Settings
-from gaitlu.pipeline.video.decode import TRUNCATED
+from gaitlu.pipeline.video.decode import TRUNCATED, probe_to_the_end
 from gaitlu.pipeline.video.prober import Prober
 from gaitlu.pipeline.video.settings import VideoSettings
 
@@ -165,7 +165,7 @@ def check_not_cut(path: Path) -> None:
         raise cut_error()
     try:
         with closing(Prober(VideoSettings())) as probe:
-            shortfall = probe(path).shortfall
+            shortfall = probe(path, probe_to_the_end).shortfall
     except VideoError:  # the build's own probe will report it
         return
     if shortfall and shortfall.startswith(TRUNCATED):

@@ -46,6 +46,8 @@ _PROGRESSIVE = 1  # FFmpeg's field order
 _NO_STAMP = np.iinfo(np.int64).min
 _MIN_ENTRY_GAP = 10  # packets. Where every frame is a keyframe, listing them all would only make the timeline large.
 _MAX_OVERHEAD_BYTES = 2**18
+_MAX_UNREAD_SHARE = 0.2
+_MAX_UNREAD_S, _MIN_UNREAD_BYTES = 2, 2**15  # the seconds are at the file's mean bit rate
 _MAX_DEMUX_ERRORS = 100  # in a row, before the rest of a file is given up
 
 
@@ -63,7 +65,8 @@ class Contents:
     has_timestamps: bool = False
     states_rate: bool = True
     stated_s: float | None = None  # set if the file should last this long, and ends sooner
-    unread_share: float = 0.0  # of the file: its longest stretch of bytes without a packet of the video stream
+    unread_share: float = 0.0  # of the file: a stretch without the video stream, if it is long enough to be footage
+    video_streams: int = 1
 
 
 def read_contents(path: Path, fps: float | None) -> Contents:
@@ -104,7 +107,8 @@ def read_contents(path: Path, fps: float | None) -> Contents:
             has_timestamps=not is_raw,
             states_rate=bool(stated_rate) or not is_raw,
             stated_s=stated_s if is_cut else None,
-            unread_share=_unread_share(container, position, size),
+            unread_share=_unread_share(container, position, size, held_s),
+            video_streams=len(_video_streams(container)),
         )
 
 
@@ -132,6 +136,22 @@ def decode_file(
                 yield number, frame
             if number >= last:
                 return
+
+
+def ends_within_a_frame(path: Path, timeline: Timeline) -> bool:
+    """A stream without an index states no length, but its last frame shows a cut. Decoders conceal that by default."""
+    with _packets_from(path, timeline.entries.unpack()[:-1], nvdec=False) as (stream, packets):
+        if stream.container.format.name not in _UNINDEXED:
+            return False
+        stream.codec_context.thread_count, stream.codec_context.options = 1, {"err_detect": "explode"}
+        is_cut = False
+        for _, packet in packets:
+            try:
+                stream.decode(packet)
+                is_cut = False
+            except av.FFmpegError:
+                is_cut = True
+        return is_cut
 
 
 def check_size(width: int, height: int) -> None:
@@ -293,15 +313,18 @@ def _entries(is_key: np.ndarray, position: np.ndarray, size: np.ndarray, stamps:
     return np.column_stack([keys, position[keys], size[keys], np.where(stamps == _NO_STAMP, 0, stamps)[keys]])
 
 
-def _unread_share(container: InputContainer, position: np.ndarray, size: np.ndarray) -> float:
+def _unread_share(container: InputContainer, position: np.ndarray, size: np.ndarray, duration_s: float) -> float:
     """Large where recordings were joined that FFmpeg cannot read as one stream."""
     placed = np.flatnonzero(position >= 0)
     placed = placed[np.argsort(position[placed])]
     file_bytes = container.size or 1
     unread = np.append(position[placed][1:], file_bytes) - (position + size)[placed]
-    # Other containers have indexes and padding, which can be most of a tiny file.
-    is_notable = container.format.name == "mpegts" or unread.max(initial=0) > _MAX_OVERHEAD_BYTES
-    return float(unread.max(initial=0) / file_bytes) if is_notable else 0.0
+    longest, kind = int(unread.max(initial=0)), container.format.name
+    share = longest / file_bytes
+    # Other containers have indexes and padding, which can be most of a tiny file, and megabytes of a long one.
+    is_large = share > _MAX_UNREAD_SHARE and (kind == "mpegts" or longest > _MAX_OVERHEAD_BYTES)
+    is_long = kind in _UNINDEXED and longest > _MIN_UNREAD_BYTES and share * duration_s > _MAX_UNREAD_S
+    return share if is_large or is_long else 0.0
 
 
 def _origin_s(stream: av.VideoStream) -> float:
@@ -334,7 +357,7 @@ def _open(path: Path, nvdec: bool = False) -> Iterator[tuple[InputContainer, av.
             raise DecoderFault(f"NVDEC cannot open it: {error}") from None
         raise VideoError(_why_unreadable(path, error)) from None
     with container:
-        streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+        streams = _video_streams(container)
         if not streams:
             raise VideoError("it has audio only, no video" if container.streams.audio else "it has no video stream")
         stream = streams[0]
@@ -343,6 +366,10 @@ def _open(path: Path, nvdec: bool = False) -> Iterator[tuple[InputContainer, av.
         if stream.codec_context.width:
             check_size(stream.codec_context.width, stream.codec_context.height)
         yield container, stream
+
+
+def _video_streams(container: InputContainer) -> list[av.VideoStream]:
+    return [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
 
 
 def _why_unreadable(path: Path, error: Exception) -> str:

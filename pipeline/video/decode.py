@@ -16,7 +16,14 @@ from av.codec.hwaccel import HWDevice
 
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.video.bars import crop_bars
-from gaitlu.pipeline.video.container import ASSUMED_FPS, Contents, DecoderFault, decode_file, read_contents
+from gaitlu.pipeline.video.container import (
+    ASSUMED_FPS,
+    Contents,
+    DecoderFault,
+    decode_file,
+    ends_within_a_frame,
+    read_contents,
+)
 from gaitlu.pipeline.video.fields import deinterlace
 from gaitlu.pipeline.video.frame import Frame
 from gaitlu.pipeline.video.images import decode_folder, read_folder
@@ -31,7 +38,6 @@ _SAMPLED_PARTS = 6  # motion is looked for at the busiest place in each
 _SAMPLE_S = 3.0  # at each place, or up to the next keyframe
 _MAX_SAMPLED_S = 20.0  # in all
 _USUAL_FPS = (3, 4, 5, 6, 7, 7.5, 8, 9, 10, 12, 12.5, 15, 16, 18, 20, 24, 25, 30, 48, 50, 60)
-_MAX_UNREAD_SHARE = 0.2
 # Sizes at which recorders store a squeezed picture, often without saying so, and the pixel aspect that restores it.
 _SQUEEZED_SIZES = {
     2: [(960, 1080), (944, 1080), (960, 1088), (640, 720), (1280, 1440), (1920, 2160), (1296, 1944), (352, 576)],
@@ -93,6 +99,14 @@ def probe(path: Path, settings: VideoSettings) -> VideoInfo:
         combed=settings.deinterlace == "auto" and any(sample.combed for sample in samples),
     )
     return replace(info, notes=tuple(_notes(info, contents, samples, settings)))
+
+
+def probe_to_the_end(path: Path, settings: VideoSettings) -> VideoInfo:
+    """`probe`, which also decodes the last frames, for a file that may have been cut short."""
+    info = probe(path, settings)
+    if info.timeline and ends_within_a_frame(path, info.timeline):
+        return replace(info, shortfall=f"{TRUNCATED}: it ends within a frame")
+    return info
 
 
 def frame_numbers(path: Path, times_s: np.ndarray, info: VideoInfo | None = None) -> np.ndarray:
@@ -261,9 +275,9 @@ def _real_fps(samples: list[Sample], fps: float) -> float | None:
 def _shortfall(contents: Contents, duration_s: float) -> str | None:
     if contents.stated_s is not None:
         return f"{TRUNCATED}: it ends at {duration_s:.1f} s of a stated {contents.stated_s:.1f} s"
-    if contents.unread_share > _MAX_UNREAD_SHARE:
+    if contents.unread_share:
         return (
-            f"{contents.unread_share:.0%} of the file is not part of its video stream, and was not read. "
+            f"{max(contents.unread_share, 0.01):.0%} of the file is not part of its video stream, and was not read. "
             "If it was joined from unlike recordings, build those one by one"
         )
     return None
@@ -275,6 +289,8 @@ def _notes(info: VideoInfo, contents: Contents, samples: list[Sample], settings:
         yield f"it states no frame rate, so {ASSUMED_FPS} fps is assumed. Give the real one with --set video.fps=N"
     if contents.has_timestamps and settings.fps and abs(settings.fps / fps - 1) > 0.02:
         yield f"it has timestamps of its own ({fps:.4g} fps), so video.fps does not apply to it"
+    if contents.video_streams > 1:
+        yield f"only the first of its {contents.video_streams} video streams is read. Give each other a file of its own"
     if info.real_fps:
         yield f"it repeats frames to fill {fps:.4g} fps, and is read at its real {info.real_fps:.3g} fps"
     elif any(sample.real_share < 1 for sample in samples):

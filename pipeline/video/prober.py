@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class Prober:
         self._lock = threading.Lock()
         self._closed = False
 
-    def __call__(self, path: Path) -> VideoInfo:
+    def __call__(self, path: Path, look: Callable[[Path, VideoSettings], VideoInfo] = probe) -> VideoInfo:
         with self._turns:
             process = self._take()
             assert process.stdin and process.stdout
@@ -39,7 +40,7 @@ class Prober:
             watchdog.daemon = True
             watchdog.start()
             try:
-                pickle.dump((path, self._settings), process.stdin)
+                pickle.dump((look, path, self._settings), process.stdin)
                 process.stdin.flush()
                 answer: VideoInfo | str = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
@@ -92,9 +93,9 @@ def _serve() -> None:
     cv2.setNumThreads(0)  # the workers need the cores
     with suppress(EOFError, BrokenPipeError):
         while True:
-            path, settings = pickle.load(sys.stdin.buffer)
+            look, path, settings = pickle.load(sys.stdin.buffer)
             try:
-                answer: VideoInfo | str = probe(path, settings)
+                answer: VideoInfo | str = look(path, settings)
             except VideoError as error:
                 answer = str(error)
             except Exception as error:  # PyAV has many ways to fail on a malformed file

@@ -1,11 +1,13 @@
 """A download counts as whole only with proof, and no wait is without end."""
 
+import io
+
+import av
 import fsspec
 import pytest
 
 from footage import encode, smooth_image
 from gaitlu.pipeline.errors import VideoError
-from gaitlu.pipeline.video.decode import probe
 from gaitlu.sources import FetchSettings, fetch, parse_source, transfer
 
 ONCE = FetchSettings(attempts=1)
@@ -22,11 +24,16 @@ def clips(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def probe_in_this_process(monkeypatch):
-    monkeypatch.setattr(transfer.Prober, "__call__", lambda self, path: probe(path, transfer.VideoSettings()))
+    monkeypatch.setattr(transfer.Prober, "__call__", lambda self, path, look: look(path, transfer.VideoSettings()))
 
 
 def download(link, folder, settings=ONCE):
     return fetch(parse_source(link), folder, settings).read_bytes()
+
+
+def a_late_frame(video):
+    with av.open(io.BytesIO(video)) as container:
+        return max(list(container.demux(video=0))[20:], key=lambda packet: packet.size)
 
 
 @both_routes
@@ -38,9 +45,19 @@ def test_a_cut_reply_without_a_length_fails_and_a_whole_one_does_not(site, tmp_p
     assert download(site.serve(path, (200, UNSIZED, video)), tmp_path) == video
 
 
+@pytest.mark.parametrize("kind", ["ts", "h264"])
+def test_a_stream_that_is_always_cut_at_one_place_within_a_frame_fails(site, tmp_path, clips, kind):
+    video = clips[kind]
+    frame = a_late_frame(video)
+    end = (frame.pos + frame.size // 2) // 188 * 188  # between two packets of a transport stream
+    with pytest.raises(VideoError, match="ends within a frame"):
+        download(site.serve(f"/a.{kind}", (200, UNSIZED, video[:end])), tmp_path)
+    assert download(site.serve(f"/a.{kind}", (200, UNSIZED, video)), tmp_path) == video
+
+
 @pytest.mark.parametrize("with_ranges", [False, True])
 def test_a_cut_that_the_file_does_not_show_is_found_by_asking_again(site, tmp_path, clips, with_ranges):
-    video, half = clips["h264"], len(clips["h264"]) // 2
+    video, half = clips["h264"], a_late_frame(clips["h264"]).pos
     rest = (206, {"Content-Range": f"bytes {half - 1}-{len(video) - 1}/{len(video)}"}, video[half - 1 :])
     whole = (200, UNSIZED, video)
     link = site.serve("/a.h264", (200, UNSIZED, video[:half]), rest if with_ranges else whole, whole)

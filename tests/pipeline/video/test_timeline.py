@@ -211,3 +211,22 @@ def test_fields_in_packets_of_their_own_make_one_frame(tmp_path, name):
     assert number == 199
     info, frames, warnings = read_in_spans(tmp_path / name, VideoSettings(span_s=2, deinterlace="never"))
     assert (info.fps, warnings, [number_of(frame) for frame in frames]) == (25, [], list(range(100)))
+
+
+def test_a_short_recording_that_is_not_read_at_the_end_of_a_long_one_is_reported(tmp_path):
+    images = list(np.random.default_rng(0).integers(0, 256, (75, 32, 32, 3), np.uint8))
+    usual = encode(tmp_path / "a.ts", images).read_bytes()
+    unlike = encode(tmp_path / "b.ts", images, options={"mpegts_start_pid": "500"}).read_bytes()
+    (path := tmp_path / "joined.ts").write_bytes(9 * usual)
+    assert probe(path, SETTINGS).shortfall is None
+    path.write_bytes(9 * usual + unlike)
+    assert "10% of the file is not part of its video stream" in probe(path, SETTINGS).shortfall
+
+
+def test_a_second_video_stream_is_reported(tmp_path):
+    with av.open(str(path := tmp_path / "dashcam.mkv"), "w") as output:
+        for stream in [output.add_stream("mpeg4", rate=25, width=128, height=32) for _ in range(2)]:
+            for image in numbered_images(10):
+                output.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
+            output.mux(stream.encode())
+    assert "only the first of its 2 video streams" in "".join(probe(path, SETTINGS).notes)

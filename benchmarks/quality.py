@@ -39,7 +39,7 @@ def write_copy(source: Path, target: Path, copy: Copy) -> None:
         video = original.streams.video[0]
         options = {"crf": str(copy.crf), "preset": "ultrafast", "threads": "1"}
         stream = container.add_stream("libx264", rate=video.guessed_rate, options=options)
-        stream.width, stream.height = video.width, video.height
+        stream.codec_context.width, stream.codec_context.height = video.codec_context.width, video.codec_context.height
         for number, frame in enumerate(islice(original.decode(video), copy.skipped_frames, None)):
             planar = frame.reformat(format="yuv420p")
             fresh = av.VideoFrame(frame.width, frame.height, "yuv420p")
@@ -60,7 +60,7 @@ def undo_copy(table: Path, video: Path, copy: Copy) -> None:
     rows[:, 0] += copy.skipped_frames
     if copy.mirrored:
         with av.open(str(video)) as container:
-            rows[:, 2] = container.streams.video[0].width - rows[:, 2] - rows[:, 4]
+            rows[:, 2] = container.streams.video[0].codec_context.width - rows[:, 2] - rows[:, 4]
         silhouettes = np.roll(silhouettes[..., ::-1], 1, axis=2)  # the median column is 32, which flips to 31
     np.savetxt(table, rows, "%g", ",")
     np.savez(table.with_suffix(".npz"), silhouettes=silhouettes)

@@ -38,8 +38,5 @@ class BuildSettings(Settings):
 
 PRESETS = {
     "street": BuildSettings(),
-    # A lab's camera may wait minutes for its first walker, and an empty scene costs little without a detector.
-    "static-camera": BuildSettings(
-        preset="static-camera", video=VideoSettings(nobody_s=0), filter=FilterSettings(min_height_px=48)
-    ),
+    "static-camera": BuildSettings(preset="static-camera", filter=FilterSettings(min_height_px=48)),
 }

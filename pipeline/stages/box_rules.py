@@ -30,7 +30,7 @@ class FilterSettings(Settings):
     # share of a box behind people whose feet are lower in the picture
     max_hidden: float = Field(default=0.25, ge=0, le=1)
     # IoU with the predicted box of someone whom the detector has just lost, and who is likely right behind
-    max_lost_iou: float = Field(default=0.5, ge=0, le=1)
+    max_lost_iou: float = Field(default=0.42, ge=0, le=1)
     # width over height. Wider boxes hold a group, a seated person or half of one.
     max_aspect: float = Field(default=0.9, gt=0)
     # from one frame to the next. More is another person, or the same one half hidden, and ends a sequence.

@@ -20,7 +20,7 @@ _HIP_ROW = 40  # of 64
 
 class SequenceSettings(Settings):
     min_speed: float = Field(default=0.1, gt=0)  # in heights a second against the background; a stroll is 0.6
-    min_rhythm: float = Field(default=0.06, ge=0)  # see `walking.leg_rhythm`; higher loses walkers seen head on
+    min_rhythm: float = Field(default=0.05, ge=0)  # see `walking.leg_rhythm`; higher loses walkers seen head on
     min_torso_iou: float = Field(default=0.6, ge=0, le=1)  # with the second around the frame
     max_swelling: float = Field(default=0.3, gt=0)  # the share by which the area exceeds its median nearby
     min_quality: float = Field(default=0.75, ge=0, le=1)  # the IoU that a frame is expected to have

@@ -11,7 +11,7 @@ _HALF_STEP_S = 0.25
 # The legs are least like themselves after half a step when seen from the side, and after a step from the front.
 _HALF_PERIODS_S = (0.2, 0.75)
 _RHYTHM_WINDOW_S = 4.0
-_KEEPS_UP = 0.6  # of the window's leg motion. With less, a rhythm belongs to the steps before or after.
+_KEEPS_UP = 0.5  # of the window's leg motion. With less, a rhythm belongs to the steps before or after.
 _PLAIN_STRIDE = 0.45  # leg motion that no mask's noise gives
 
 

@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from itertools import pairwise
 
+import cv2
 import numpy as np
 import pytest
 
-from footage import MODELS, mask_iou, walks_of
+from footage import MODELS, encode, mask_iou, walks_of
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
@@ -17,9 +19,9 @@ from gaitlu.pipeline.models.network import openvino_core
 from gaitlu.pipeline.stages.boxes import ious
 from gaitlu.pipeline.stages.detect import DetectSettings
 from gaitlu.pipeline.video.decode import VideoReader, VideoSettings
-from gaitlu.pipeline.video.picture import Crop
+from gaitlu.pipeline.video.picture import PAD_GREY
 from gaitlu.pipeline.video.spans import Span
-from support import SHARED, needs_shared, run
+from support import ROOT, SHARED, needs_shared, run
 
 pytestmark = needs_shared
 CAMPUS = SHARED / "footage/TUD-Campus/video.mp4"
@@ -33,19 +35,20 @@ def models_with(changes, runtime="cpu"):
     return Models(prepare_models(BuildSettings().changed(changes), MODELS, runtime))
 
 
-def test_the_footage_meets_its_scores_and_trains(tmp_path):
-    videos = sorted((SHARED / "footage").glob("*/video.*"))
-    (tmp_path / "urls.txt").write_text("\n".join(map(str, videos)))
-    built = run("build", "--videos-list", "urls.txt", "--audit", "audit", "--models", MODELS, cwd=tmp_path, timeout=900)
-    assert built.returncode == 0, built.stderr
-    pairs = [path for n, video in enumerate(videos, 1) for path in (video.parent, tmp_path / f"audit/{n:04}.txt")]
-    scores = json.loads(subprocess.check_output([sys.executable, SHARED / "tools/score_build.py", *pairs]))["all"]
-    assert scores["yield"] >= 0.82 and scores["mask_iou"] >= 0.85 and scores["length"] >= 50, scores
-    assert scores["occluded"] <= 0.015 and scores["stray"] <= 0.012 and scores["mixed"] <= 1, scores
+def test_an_altered_copy_of_the_footage_meets_its_scores_and_trains(tmp_path):
+    """Mirrored, two frames later and re-encoded. The margins allow for the detector's precision on any processor."""
+    command = [sys.executable, ROOT / "benchmarks/quality.py", "altered", "--material", SHARED, "--keep", tmp_path]
+    scores, tmp_path = json.loads(subprocess.check_output(command)), tmp_path / "altered"
+    assert scores["yield"] >= 0.885 and scores["length"] >= 90 and scores["mask_iou"] >= 0.84, scores
+    assert scores["occluded"] <= 0.02 and scores["standing"] <= 0.04 and scores["stray"] <= 0.012, scores
+    assert scores["mixed"] <= 5 and scores["blobs"] <= 0.03, scores
     assert scores["broken"] == scores["repeated"] == 0, scores
+    sheets = {path.stem for path in (tmp_path / "audit/dropped").iterdir()}
+    assert sheets >= {"not-walking", "low-quality", "cut-by-the-border"}
 
     dataset = Dataset(tmp_path / "dataset")
     assert sum(dataset.store.sizes().values()) / dataset.frames.sum() <= 2000
+    assert abs(np.average(dataset.column("quality"), weights=dataset.frames) - scores["street_iou"]) < 0.025
     on_body = []
     for sequence in dataset:
         columns, rows = sequence.skeletons[:, [5, 6, 11, 12], :2].astype(int).clip(0, 63).T  # shoulders and hips
@@ -56,6 +59,31 @@ def test_the_footage_meets_its_scores_and_trains(tmp_path):
     assert trained.returncode == 0, trained.stderr
     losses = [line["loss"] for line in map(json.loads, (tmp_path / "run/log.jsonl").open()) if "loss" in line]
     assert losses[-1] < losses[0]
+
+
+def test_a_lone_walker_keeps_every_pass_and_the_legs_take_turns():
+    walks, _ = walks_of(SHARED / "kth/person09_walking_d1.mp4")
+    assert len({walk.sequence.info.walker for walk in walks}) == 4
+    longest = max(walks, key=lambda walk: len(walk.times_s)).sequence.unpack().skeletons
+    lead = longest[:, 15, 0] - longest[:, 16, 0]
+    strides = [np.sign(part) for part in np.split(lead, np.flatnonzero(np.diff(abs(lead) > 8)) + 1) if abs(part[0]) > 8]
+    assert len(strides) >= 3 and all((first[:, None] == -second).all() for first, second in pairwise(strides))
+
+
+@pytest.mark.parametrize("dissolve_frames", [0, 12])
+def test_no_walker_spans_an_edit_between_two_people(tmp_path, dissolve_frames):
+    first, second = (
+        np.stack([frame.picture.rgb(frame.picture.bounds, 160, 120) for frame in reader.frames(0, 3.2)])
+        for reader in (VideoReader(SHARED / f"kth/person{n:02}_walking_d1.mp4", VideoSettings()) for n in (2, 5))
+    )
+    share = ((np.arange(len(first)) - 38.5) / max(dissolve_frames, 1) + 0.5).clip(0, 1)[:, None, None, None]
+    edited = encode(tmp_path / "edit.mp4", list((first * (1 - share) + second * share).astype(np.uint8)))
+    walks, _ = walks_of(edited, changes={"filter.min_duration_s": 0.4})
+    before, after = (
+        {walk.sequence.info.walker for walk in walks if (side * (walk.times_s * 25 - 38.5) > dissolve_frames / 2).any()}
+        for side in (-1, 1)
+    )
+    assert before and after and not before & after
 
 
 def test_cars_are_nobody_and_people_at_a_table_do_not_walk():
@@ -90,16 +118,13 @@ def test_rewired_mediapipe_agrees_with_the_published_graph():
     original = openvino_core().compile_model(MODELS / "pose_landmark_lite.tflite", "CPU")
     agreement = []
     for box in models.detector([picture], DetectSettings(), 64)[0][:3, :4]:
-        (cutout,) = models.segmenter([(picture, box)])
-        crop = Crop.fitted(picture, cutout.region, (256, 256))
-        outputs = original(crop.draw()[None].astype(np.float32) / 255)
-        rows, columns = np.indices(cutout.mask.shape)
-        scale = (crop.place[2] - crop.place[0]) / cutout.mask.shape[1], 256 / len(cutout.mask)
-        logits = outputs["Identity_2"][0, ..., 0]
-        theirs = logits[((rows + 0.5) * scale[1]).astype(int), (crop.place[0] + (columns + 0.5) * scale[0]).astype(int)]
-        agreement.append(mask_iou(cutout.mask, theirs))
-        left_hip = outputs["Identity"].reshape(39, 5)[23, :2]
-        assert np.allclose(cutout.joints[11, :2] * scale + crop.place[:2], left_hip, atol=5)
+        crop = models.segmenter._crop(picture, box, np.empty((0, 4)))
+        (logits,), (landmarks,), _ = models.segmenter._network([crop])
+        square = np.pad(crop.draw(), ((0, 0), (64, 64), (0, 0)), constant_values=PAD_GREY)
+        outputs = original(square[None].astype(np.float32) / 255)
+        theirs = outputs["Identity_2"][0, :, 64:192, 0]
+        agreement.append(mask_iou(cv2.resize(logits[0].astype(np.float32), (128, 256)), theirs))
+        assert np.allclose(landmarks[23, :2] + [64, 0], outputs["Identity"].reshape(39, 5)[23, :2], atol=5)
     assert np.mean(agreement) > 0.92
 
 

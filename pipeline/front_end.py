@@ -35,21 +35,27 @@ class StreetFrontEnd:
 
     def track(self, frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
         settings = self._settings
-        # Whoever comes and goes between two looks half a sequence apart is too brief to keep. So empty stretches get
-        # only those looks, and nothing is lost.
         step = detection_step(fps, settings.detect)
-        sparse_step = step * max(1, round(settings.filter.min_frames(fps) / 2 / step))
-        frames = self._detect_chosen(choose_frames(frames, sparse_step), sparse_step)
-        frames = self._detect_chosen(choose_between(frames, step, settings.track.start_score), step)
+        if self._models.frames_per_batch > 1:
+            # A GPU is faster with one pass of full batches than with two passes that skip the empty stretches.
+            frames = self._detect_chosen(choose_frames(frames, step), step, 2 * MAX_BATCH_FRAMES)
+        else:
+            # Whoever comes and goes between two looks half a walker's least time apart is too brief to keep. So empty
+            # stretches get only those looks, and nothing is lost.
+            sparse_step = step * max(1, round(settings.filter.min_frames(fps) / 2 / step))
+            frames = self._detect_chosen(choose_frames(frames, sparse_step), sparse_step)
+            frames = self._detect_chosen(choose_between(frames, step, settings.track.start_score), step)
         return track_people(measure_camera(frames), settings.track)
 
     def cut_out(self, people: Sequence[tuple[Frame, Person]]) -> list[Cutout]:
         neighbours = [frame.neighbours(person) for frame, person in people]
         return self._segmenter([(frame.picture, person.box) for frame, person in people], neighbours)
 
-    def _detect_chosen(self, choices: Iterable[tuple[Frame, bool]], step: int) -> Iterator[Frame]:
+    def _detect_chosen(
+        self, choices: Iterable[tuple[Frame, bool]], step: int, max_frames: int = MAX_BATCH_FRAMES
+    ) -> Iterator[Frame]:
         models = self._models
-        groups = batches(choices, lambda choice: choice[1], models.frames_per_batch, MAX_BATCH_FRAMES)
+        groups = batches(choices, lambda choice: choice[1], models.frames_per_batch, max_frames)
         return chain.from_iterable(map_ahead(models.pool, self._detect, groups, batches_ahead(models, step)))
 
     def _detect(self, batch: list[tuple[Frame, bool]]) -> list[Frame]:

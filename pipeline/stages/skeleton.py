@@ -28,7 +28,7 @@ def _swaps(apart: np.ndarray, fps: float) -> np.ndarray:
     the limbs as pendulums, which carry on through the crossing.
     """
     gain = 1 - math.exp(-2 / (_MEMORY_S * fps))
-    speed_gain, pull = gain**2 / (2 - gain), min((2 * math.pi / (_STRIDE_S * fps)) ** 2 / 2, 0.5)
+    speed_gain, pull = gain**2 / (2 - gain), min((2 * math.pi / (_STRIDE_S * fps)) ** 2, 0.5)
     place, speed, costs = apart[:1], np.zeros_like(apart[:1]), np.zeros(1)
     choices = []
     for seen in apart[1:]:

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -66,8 +65,9 @@ def test_a_lone_walker_keeps_every_pass_and_the_legs_take_turns():
     assert len({walk.sequence.info.walker for walk in walks}) == 4
     longest = max(walks, key=lambda walk: len(walk.times_s)).sequence.unpack().skeletons
     lead = longest[:, 15, 0] - longest[:, 16, 0]
-    strides = [np.sign(part) for part in np.split(lead, np.flatnonzero(np.diff(abs(lead) > 8)) + 1) if abs(part[0]) > 8]
-    assert len(strides) >= 3 and all((first[:, None] == -second).all() for first, second in pairwise(strides))
+    ahead = np.sign(lead[abs(lead) > 8])
+    stride_frames = np.diff(np.flatnonzero(np.diff(ahead, prepend=0, append=0)))
+    assert len(stride_frames) >= 3 and stride_frames[1:-1].min() >= 5 and stride_frames.max() <= 16  # a step takes 14
 
 
 @pytest.mark.parametrize("dissolve_frames", [0, 12])

@@ -31,13 +31,11 @@ def kill(actor):
     actor.threads.shutdown(wait=False)
 
 
-def remote(max_concurrency, **_):
-    def of(kind):
-        maker = SimpleNamespace(remote=lambda *arguments: Actor(kind(*arguments), max_concurrency))
-        maker.options = lambda **_: maker
-        return maker
+def remote(kind):
+    def options(max_concurrency, **_):
+        return SimpleNamespace(remote=lambda *arguments: Actor(kind(*arguments), max_concurrency))
 
-    return of
+    return SimpleNamespace(options=options)
 
 
 class Actor:

@@ -143,10 +143,11 @@ class BuildRun:
         )
 
     def _read_inputs(self) -> Listing:
-        names = [self.videos] if isinstance(self.videos, str | os.PathLike) else list(self.videos)
+        videos = [self.videos] if isinstance(self.videos, str | os.PathLike) else self.videos
+        names = [os.fspath(video) for video in videos]
         if not names and self.videos_list is None:
             raise SettingsError("Name at least one video, folder or link, or give --videos-list.")
-        return read_sources(list(map(os.fspath, names)), None if self.videos_list is None else Path(self.videos_list))
+        return read_sources(names, None if self.videos_list is None else Path(self.videos_list))
 
     def _work(self, plan: BuildPlan, bundle: ModelBundle, downloads: Path, audit: bool) -> int:
         """Returns the count of frames read. The first videos are fetched and probed while Ray starts."""

@@ -16,15 +16,15 @@ COMMANDS = {
     "export": "export",
     "info": "info",
     "report": "report",
-    "verify": "verify",
-    "forget": "forget",
-    "optouts": "optouts",
-    "seal": "seal",
+    "verify": "safeguards.verify",
+    "forget": "safeguards.forget",
+    "optouts": "safeguards.optouts",
+    "seal": "safeguards.seal",
     "tag": "tag",
-    "train": "train",
-    "embed": "embed",
-    "eval": "eval",
-    "compare": "compare",
+    "train": "training.train",
+    "embed": "training.embed",
+    "eval": "training.eval",
+    "compare": "training.compare",
 }
 
 

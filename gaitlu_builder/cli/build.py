@@ -104,12 +104,14 @@ def command(
 
 def _report(result: "BuildResult") -> None:
     from gaitlu.pipeline.funnel import format_funnel
-    from gaitlu.wording import format_duration, printable
+    from gaitlu.wording import counted, format_duration, printable
 
     for line in result.yields:
         click.echo(printable(str(line)))
     click.echo(format_funnel(result.funnel))
-    click.echo(f"\n{result.dataset} holds {result.sequences:,} sequences of {result.silhouettes:,} silhouettes.")
+    click.echo(
+        f"\n{result.dataset} holds {counted(result.sequences, 'sequence')} of {result.silhouettes:,} silhouettes."
+    )
     if result.frames_read:
         click.echo(
             f"This run added {result.added_sequences:,} from {result.frames_read:,} frames "

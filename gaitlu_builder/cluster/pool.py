@@ -47,7 +47,7 @@ class Pool:
         self.transfers = Transfers(settings.stall_s)
         self._machines, self._settings = machines, settings
         needs = machines.request
-        self._kind: Any = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_concurrency=2)(Worker)
+        self._kind: Any = ray.remote(Worker).options(num_cpus=needs["CPU"], num_gpus=needs["GPU"], max_concurrency=2)
         self._setup = ray.put(bundle), machines.device, settings.nvdec
         self._version = version("gaitlu")
         self._failed_starts = 0

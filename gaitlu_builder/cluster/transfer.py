@@ -54,8 +54,9 @@ class Transfers:
 
 def _actor_on(node: str, kind: type, *arguments: Any) -> Any:
     there = NodeAffinitySchedulingStrategy(node, soft=False)
-    actor: Any = ray.remote(num_cpus=0, max_concurrency=64, max_restarts=-1, max_task_retries=1)(kind)
-    return actor.options(scheduling_strategy=there).remote(*arguments)
+    actor: Any = ray.remote(kind)
+    options = {"num_cpus": 0, "max_concurrency": 64, "max_restarts": -1, "max_task_retries": 1}
+    return actor.options(scheduling_strategy=there, **options).remote(*arguments)
 
 
 class FileServer:

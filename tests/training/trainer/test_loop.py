@@ -159,7 +159,7 @@ def test_resuming_with_other_settings_or_data_is_refused(tiny, dataset, tmp_path
 
 
 def test_commands_shorten_openmps_spin_before_torch_loads_unless_the_user_chose(monkeypatch):
-    script = "import sys, gaitlu.cli.train, gaitlu.training.trainer.tuning; sys.exit('torch' in sys.modules)"
+    script = "import sys, gaitlu.cli.training.train, gaitlu.training.trainer.tuning; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-P", "-c", script], check=True)
     for chosen, spins in [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]:
         monkeypatch.setattr(os, "environ", chosen)

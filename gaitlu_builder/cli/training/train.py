@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from gaitlu.cli.embed import model_option
 from gaitlu.cli.options import DEFAULT_DATASET, config_option, device_option, set_option
+from gaitlu.cli.training.embed import model_option
 
 
 @click.command("train")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gaitlu.cli.embed import model_option
 from gaitlu.cli.options import DEFAULT_DATASET, device_option, json_option
+from gaitlu.cli.training.embed import model_option
 
 if TYPE_CHECKING:
     from gaitlu.training.evaluation import Embeddings, Protocol

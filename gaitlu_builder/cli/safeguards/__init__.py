@@ -1,0 +1,1 @@
+"""The commands that check a dataset, take people out of it, and prepare it for sharing."""

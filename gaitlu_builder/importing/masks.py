@@ -80,7 +80,10 @@ def infer_coding(frames: Sequence[np.ndarray], lossy: bool = False) -> Coding:
         elif values[-1] < 255:
             table = np.rint(_LEVELS * 255 / values[-1]).clip(max=255)
             found.append("a body that is not 255")
-    return Coding(background, None if table is None else table.astype(np.uint8), " and ".join(found) or None)
+    coding = Coding(background, None if table is None else table.astype(np.uint8), " and ".join(found) or None)
+    if all(_is_framed(coding.decode(frame) > 127) for frame in frames):
+        raise MaskError("its masks have a border or bars around them, which would pass for the body; crop those first")
+    return coding
 
 
 def _scaled(image: np.ndarray) -> np.ndarray:
@@ -148,6 +151,13 @@ def _shows_several(frame: np.ndarray, body: np.ndarray) -> bool:
     large = (labels == label for label in distinct[areas > 0.1 * len(labels)])
     centres = [columns[part].mean() for part in large if np.ptp(rows[part]) > 0.7 * np.ptp(rows)]
     return len(centres) > 1 and bool(np.ptp(centres) > 0.2 * np.ptp(columns))
+
+
+def _is_framed(body: np.ndarray) -> bool:
+    """Whether the "body" is a border or bars, or the picture inside them: wide, and straight along its whole top."""
+    left, top, width, height = cv2.boundingRect(body.view(np.uint8))
+    box = body[top : top + height, left : left + width]
+    return bool(2 * width > body.shape[1] and box[0].all() and box[-1].mean() > 0.5 and not box.all())
 
 
 def _body_level(distances: list[np.ndarray], lossy: bool) -> float:

@@ -168,7 +168,7 @@ def _read_pickles(found: Found, files: _Files, chosen: bool, batch: ReadResult) 
     names = silhouette_files(list(files), chosen)
     if not names:
         cause = "it lacks the camera's silhouettes; --files chooses another of its files"
-        batch.problems.append((found.folders[0].path, cause))
+        batch.problems.append((found.folders[0].path, "--files matches none of its pickles" if chosen else cause))
         return None
     usable, problems = [], []
     for path, content in _distinct((copy for name in names for copy in files[name]), batch):

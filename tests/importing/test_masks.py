@@ -122,6 +122,9 @@ def test_a_blank_frame_is_blank_in_any_coding_and_the_coding_is_named(tmp_path):
         (np.concatenate([BODY * np.uint8(1), BODY * np.uint8(2)], axis=2), "several separate people"),
         (np.maximum(BODY, np.roll(BODY, 22, axis=2) * np.uint8(2)), "several separate people"),
         (np.maximum(CLEAN, np.roll(BODY, 9, axis=2) * np.uint8(127)), "shadow"),
+        (np.pad(CLEAN, ((0, 0), (4, 4), (4, 4)), constant_values=255), "a border or bars"),
+        (np.pad(CLEAN, ((0, 0), (9, 9), (0, 0)), constant_values=255), "a border or bars"),
+        (np.pad(~CLEAN, ((0, 0), (0, 0), (20, 20))), "a border or bars"),
         (np.full_like(CLEAN, 255), "every frame is blank"),
     ],
 )

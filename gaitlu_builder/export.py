@@ -28,6 +28,7 @@ from gaitlu.pipeline.stages.normalise import SIZE_PX, crop_width
 from gaitlu.safeguards.card import CARD_NAME
 from gaitlu.training.data.order import content_order
 from gaitlu.training.evaluation import Partition, Protocol, get_protocol
+from gaitlu.training.evaluation.labels import summarise
 from gaitlu.training.evaluation.protocols import PartitionLike
 
 _MAX_NAME_BYTES = 232  # file systems allow 255, and a mark or a suffix may follow
@@ -68,6 +69,9 @@ def export_dataset(
     dataset = dataset.take(content_order(dataset))  # so that no random id decides which repeat gets which number
     folders = _folders(dataset)
     lists = _partition(dataset, folders, _protocol(dataset, protocol, partition))
+    if (protocol or partition) and not (lists.train or lists.test):
+        subjects = summarise(text_column(dataset.index, "subject"))
+        raise GaitluError(f"The split names none of the subjects of {dataset.store}, which are {subjects}.")
     require_sound_shards(dataset)
     root.mkdir(parents=True, exist_ok=True)
     if dataset.manifest.seal:  # the card holds the terms of use, which apply to the copy too

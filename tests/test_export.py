@@ -133,6 +133,13 @@ def test_a_subject_on_both_sides_of_a_partition_is_refused(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_split_that_names_nobody_is_refused(tmp_path):
+    write_dataset(tmp_path / "in", [walker(1, subject="ann")])
+    result = invoke("export", tmp_path / "in", "-o", tmp_path / "out", "--protocol", "casia-b")
+    assert (result.exit_code, "which are ann" in result.stderr) == (1, True)
+    assert not (tmp_path / "out").exists()
+
+
 def test_refusals_write_nothing(tmp_path):
     write_dataset(tmp_path / "in", [walker(0)])
     write_dataset(tmp_path / "long", [walker(0, subject="<" * 99)])

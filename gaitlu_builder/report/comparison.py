@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gaitlu.pipeline.errors import GaitluError
+from gaitlu.pipeline.format.manifest import MANIFEST_NAME
 from gaitlu.pipeline.settings import flatten, without_folders
 from gaitlu.report.results import RESULTS_FOLDER, SavedResult, read_result, read_results
 from gaitlu.report.run import is_run, read_recipe
@@ -78,8 +79,11 @@ def compare(locations: Sequence[Path], protocol: str | None = None, scores: Sequ
 
 def _entries(location: Path, protocol: str | None, notes: list[str]) -> list[_Entry]:
     run = is_run(location)
+    if (location / MANIFEST_NAME).is_file():
+        raise GaitluError(f"{location} is a dataset. Give runs that have been scored, or folders from `eval -o`.")
     if location.is_dir():
-        results = list(read_results(location / RESULTS_FOLDER if run else location).values())
+        saved = location / RESULTS_FOLDER  # also beside a checkpoint that is no run, such as an exported one
+        results = list(read_results(saved if run or saved.is_dir() else location).values())
     else:
         results = [read_result(location)]
     results = [result for result in results if protocol in (None, result.protocol)]

@@ -85,6 +85,14 @@ def test_what_cannot_be_compared_says_why(make_run, tmp_path):
     assert "They have: nm, cl_x" in invoke("compare", run, "--scores", "bg").stderr
 
 
+def test_results_beside_a_bare_checkpoint_are_found_and_a_dataset_is_named(make_run, tmp_path):
+    run = make_run("exported", 80)
+    (run / "recipe.json").unlink()
+    assert [float(row["nm"]) for row in rows_of(run)] == [80]
+    write_dataset(tmp_path / "data", [make_sequence(stick_walker(4), False)])
+    assert "is a dataset" in invoke("compare", run, tmp_path / "data").stderr
+
+
 def test_real_runs_beside_the_baseline(tmp_path):
     sequences = [
         make_sequence(stick_walker(4, girth=2 * person, phase=day), False, subject=str(person), condition=str(day))

@@ -1,4 +1,4 @@
-"""Refusing damaged data before it is copied or scored. Reading a frame in place does not check its shard's hash."""
+"""Refusing damaged data before it is copied, embedded or scored. Reading a frame does not check its shard's hash."""
 
 import pyarrow.compute as pc
 

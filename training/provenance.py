@@ -23,11 +23,11 @@ PROVENANCE_NAME = "provenance.json"
 UNNAMED_SUBJECTS = "chosen by label"  # stands in for `--subjects` in a self-supervised run
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class DataRecord(_Record):
+class DataRecord(Record):
     """The sequences of one dataset that were used."""
 
     name: str = ""  # of its folder
@@ -50,7 +50,7 @@ class DataRecord(_Record):
         return hashlib.sha256(f"{self.fingerprint}/{label}".encode()).hexdigest()[:16]
 
 
-class Stage(_Record):
+class Stage(Record):
     """One training run, as far as it had come."""
 
     recipe: str
@@ -69,7 +69,7 @@ class Stage(_Record):
         )
 
 
-class Provenance(_Record):
+class Provenance(Record):
     stages: tuple[Stage, ...]  # oldest first: each was the `--init` of the next
     complete: bool = True  # false if the first stage may have had data or an `--init` that nobody recorded
 

@@ -43,6 +43,11 @@ def content_fingerprint(dataset: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
+def sequence_digests(dataset: Dataset) -> list[str]:
+    """For each sequence, a digest of its length and its middle frame."""
+    return [f"{_pixel_digest(dataset, row, False) ^ frames:016x}" for row, frames in enumerate(dataset.frames.tolist())]
+
+
 def _keys(dataset: Dataset) -> list[np.ndarray]:
     numbers = [np.nan_to_num(dataset.column(name).astype("<f8"), nan=-1) for name in _NUMBERS]
     return [*(text_column(dataset.index, name) for name in LABELS), *numbers]

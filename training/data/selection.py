@@ -15,7 +15,7 @@ from gaitlu.pipeline.format.index import read_index, text_column
 from gaitlu.pipeline.settings import Settings, without_folders
 from gaitlu.training.data.order import content_order
 from gaitlu.training.evaluation import Partition, split
-from gaitlu.training.evaluation.labels import summarise
+from gaitlu.training.evaluation.labels import summarise, unmatched
 from gaitlu.training.provenance import DataRecord, describe_dataset
 
 _MIN_FRAMES = 3  # gives two flow fields, the least from which two disjoint clips can be cut
@@ -85,7 +85,7 @@ class TrainingSet:
         if len({dataset.store.location for dataset in datasets}) < len(datasets):
             raise SettingsError("The same dataset is given twice")
         self.notes: list[str] = []
-        chosen = [_training_side(datasets[0], settings), *datasets[1:]]
+        chosen = [_training_side(datasets[0], settings, self.notes), *datasets[1:]]
         chosen = [self._select(dataset, settings) for dataset in chosen]
         if not stored_order:
             chosen = [dataset.take(content_order(dataset)) for dataset in chosen]
@@ -172,16 +172,19 @@ def _walker_numbers(dataset: Dataset) -> np.ndarray:
     return np.asarray(pc.dictionary_encode(dataset.index["walker"]).combine_chunks().indices.to_numpy(), np.int64)
 
 
-def _training_side(dataset: Dataset, settings: DataSettings) -> Dataset:
+def _training_side(dataset: Dataset, settings: DataSettings, notes: list[str]) -> Dataset:
     partition = settings.chosen_partition()
     if not settings.protocol and not partition:
         return dataset
     training = split(dataset, settings.protocol or "custom", partition)[0]
+    found = text_column(dataset.index, "subject")
     if not len(training):
-        found = text_column(dataset.index, "subject")
         raise GaitluError(
             f"{dataset.store} has none of the training subjects of "
             f"{settings.subjects or settings.partition or settings.protocol}. "
             + (f"Its subjects: {summarise(found)}." if (found != "").any() else "It has no subject labels.")
         )
+    # A mistyped training subject is left out. A mistyped test subject may be trained on.
+    if partition and (absent := unmatched(found, [*(partition.train or ()), *(partition.test or ())])):
+        notes.append(f"The split names subjects that {dataset.store} lacks: {summarise(absent)}.")
     return training

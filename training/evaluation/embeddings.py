@@ -12,14 +12,20 @@ from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.shard import locate_member
 from gaitlu.pipeline.format.store import atomic_file
+from gaitlu.pipeline.settings import without_folders
+from gaitlu.training.data.order import sequence_digests
 from gaitlu.training.evaluation.origin import EmbeddedData, Origin
-from gaitlu.training.provenance import Provenance, describe_dataset, gaitlu_version
+from gaitlu.training.provenance import Provenance, gaitlu_version
 
 LABELS = ("id", "subject", "condition", "view")
+_TEXTS = (*LABELS, "digest")
 
 
 class Embeddings:
-    """`embeddings` [sequence, channel, part], and a text array for each label. A missing label is ""."""
+    """`embeddings` [sequence, channel, part], and a text array for each label. A missing label is "".
+
+    `digest` stands for each sequence's pixels. It tells whether two results were scored on the same sequences.
+    """
 
     def __init__(
         self,
@@ -29,6 +35,7 @@ class Embeddings:
         condition: Any = None,
         view: Any = None,
         *,
+        digest: Any = None,
         origin: Origin | None = None,
     ) -> None:
         if embeddings.ndim not in (2, 3) or embeddings.dtype.kind not in "fiu" or 0 in embeddings.shape[1:]:
@@ -41,6 +48,7 @@ class Embeddings:
         self.subject = self._labels("subject", subject)
         self.condition = self._labels("condition", condition)
         self.view = self._labels("view", view)
+        self.digest = self._labels("digest", digest)
         self.origin = origin or Origin()
 
     def __len__(self) -> int:
@@ -52,9 +60,10 @@ class Embeddings:
     @classmethod
     def of(cls, dataset: Dataset, embeddings: np.ndarray, provenance: Provenance | None = None) -> Self:
         """One embedding for each row of a dataset, labelled from its index. `provenance` is that of the weights."""
-        data = EmbeddedData.model_validate(describe_dataset(dataset), from_attributes=True)
+        digests = sequence_digests(dataset)
+        data = EmbeddedData.of(without_folders(dataset.store.location), digests)
         origin = Origin(version=gaitlu_version(), weights=provenance, dataset=data)
-        return cls(embeddings, **{name: dataset.column(name) for name in LABELS}, origin=origin)
+        return cls(embeddings, **{name: dataset.column(name) for name in LABELS}, digest=digests, origin=origin)
 
     def made_by(self, checkpoint: str | os.PathLike[str]) -> Self:
         """Record the name of the run or the checkpoint file. The folders above a run are not recorded."""
@@ -64,7 +73,7 @@ class Embeddings:
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        labels: dict[str, Any] = {name: getattr(self, name) for name in LABELS if (getattr(self, name) != "").any()}
+        labels: dict[str, Any] = {name: getattr(self, name) for name in _TEXTS if (getattr(self, name) != "").any()}
         with atomic_file(Path(path)) as file:
             np.savez(file, embeddings=self.embeddings, provenance=self.origin.model_dump_json(), **labels)
 
@@ -75,7 +84,7 @@ class Embeddings:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
                 if "embeddings" not in arrays:
                     raise ValueError(f"it has no array named embeddings, only {', '.join(arrays) or 'none'}")
-                labels: dict[str, Any] = {name: arrays[name] for name in LABELS if name in arrays}
+                labels: dict[str, Any] = {name: arrays[name] for name in _TEXTS if name in arrays}
                 if "provenance" in arrays:
                     labels["origin"] = Origin.model_validate_json(str(arrays["provenance"]))
                 assert arrays.zip is not None
@@ -85,8 +94,9 @@ class Embeddings:
                 _check_crc(arrays.zip, entry)
                 return cls(locate_member(file, entry).map(path), **labels)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            advice = ". Save labels from pandas with .to_numpy(str)." * str(error).startswith("Object arrays")
             raise GaitluError(
-                f"{path} is damaged or is not an embeddings file (npz of numbers and text): {error}"
+                f"{path} is damaged or is not an embeddings file (npz of numbers and text): {error}{advice}"
             ) from None
 
     def _labels(self, name: str, values: Any) -> np.ndarray:

@@ -36,6 +36,14 @@ def matching(labels: np.ndarray, choices: Iterable[str]) -> np.ndarray:
     return np.array([key in wanted and key != "" for key in keys], bool)[rows]
 
 
+def unmatched(labels: np.ndarray, choices: Iterable[str]) -> list[str]:
+    """The choices that choose none of the labels."""
+    distinct = np.unique(labels)
+    present = {canonical(label) for label in distinct.tolist()}
+    others = (choice for choice in choices if canonical(choice) not in present)
+    return [c for c in others if c.strip() and not (_is_pattern(c) and matching(distinct, [c]).any())]
+
+
 def count_chosen(labels: np.ndarray, choices: Iterable[str]) -> int:
     """How many distinct labels the choices ask for, whether or not `labels` has them."""
     distinct = np.unique(labels)
@@ -45,7 +53,7 @@ def count_chosen(labels: np.ndarray, choices: Iterable[str]) -> int:
     for choice in keys - present:
         if bounds := _RANGE.fullmatch(choice):
             absent += max(int(bounds[3]) - int(bounds[2]) + 1 - int(matching(distinct, [choice]).sum()), 0)
-        elif not set(choice) & set("*?["):
+        elif not _is_pattern(choice):
             absent += 1
     return int(matching(distinct, keys).sum()) + absent
 
@@ -55,3 +63,7 @@ def summarise(labels: Iterable[str], most: int = 8) -> str:
     distinct = sorted({str(label) for label in labels} - {""}, key=natural_order)
     shown = distinct if len(distinct) <= most else [*distinct[: most - 1], "...", distinct[-1]]
     return ", ".join(shown) or "none"
+
+
+def _is_pattern(choice: str) -> bool:
+    return bool(_RANGE.fullmatch(canonical(choice)) or set(choice) & set("*?["))

@@ -1,23 +1,25 @@
 """What embeddings came from. It travels in their file, and from there into every result."""
 
-from typing import Any
+import hashlib
+from collections.abc import Collection
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
-
-from gaitlu.training.provenance import Provenance
-
-
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+from gaitlu.training.provenance import Provenance, Record
 
 
-class EmbeddedData(_Record):
+class EmbeddedData(Record):
     name: str
     sequences: int
     fingerprint: str
 
+    @classmethod
+    def of(cls, name: str, digests: Collection[str]) -> Self:
+        """`digests` has one for each sequence, in any order."""
+        fingerprint = hashlib.sha256(" ".join(sorted(digests)).encode()).hexdigest()[:16]
+        return cls(name=name, sequences=len(digests), fingerprint=fingerprint)
 
-class Origin(_Record):
+
+class Origin(Record):
     """Whatever is None is unknown, as all of it is for another program's embeddings."""
 
     version: str | None = None  # of gaitlu
@@ -26,7 +28,7 @@ class Origin(_Record):
     dataset: EmbeddedData | None = None
 
 
-class Split(_Record):
+class Split(Record):
     """The labels that were scored, shortened for reading."""
 
     subjects: str
@@ -41,7 +43,7 @@ class Split(_Record):
 
 
 class Scored(Origin):
-    """A result's provenance."""
+    """A result's provenance. Its dataset is the test subjects' sequences, whatever else was embedded."""
 
     split: Split | None = None
 

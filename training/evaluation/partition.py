@@ -30,17 +30,21 @@ class Partition:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         try:
-            content = json.loads(Path(path).read_text(encoding="utf-8-sig"), parse_int=str, parse_float=str)
+            text = Path(path).read_text(encoding="utf-8-sig")
+            # An object becomes a tuple of its pairs, since a dict would hide a repeated key.
+            content = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=tuple)
         except (OSError, ValueError, RecursionError) as error:
             raise SettingsError(f"Cannot read the partition {path} as UTF-8 JSON: {error}") from None
-        if not isinstance(content, dict) or not content:
+        if not isinstance(content, tuple) or not content:
             raise SettingsError(
                 f'The partition {path} must be an object like {{"TRAIN_SET": [...], "TEST_SET": [...]}}'
             )
         values = {}
-        for key, entries in content.items():
+        for key, entries in content:
             if (name := _FIELDS.get(key.strip().upper())) is None:
                 raise SettingsError(f"The partition {path} has an unknown key {key!r}. Known: {', '.join(_FIELDS)}")
+            if name in values:
+                raise SettingsError(f"The partition {path} has {key} twice. Join the two lists.")
             values[name] = _entries(entries, f"{key} in {path}")
         return cls(**values)
 

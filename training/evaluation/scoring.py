@@ -1,5 +1,6 @@
 """Applying a protocol to embeddings."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from gaitlu.pipeline.progress import progress_bar
 from gaitlu.training.evaluation.embeddings import Embeddings
-from gaitlu.training.evaluation.labels import count_chosen, matching, natural_order, summarise
-from gaitlu.training.evaluation.origin import Scored
+from gaitlu.training.evaluation.labels import canonical, count_chosen, matching, natural_order, summarise, unmatched
+from gaitlu.training.evaluation.origin import EmbeddedData, Scored
 from gaitlu.training.evaluation.protocols import PartitionLike, Protocol, get_protocol
 from gaitlu.training.evaluation.result import WARNING, Count, Result
 from gaitlu.training.evaluation.roles import Rows, choose_rows, describe_split
@@ -39,8 +40,7 @@ def evaluate(
     rows = choose_rows(embeddings, protocol, within_recordings)
     result = Result(protocol.name, protocol.title, distance, _counts(embeddings, protocol, rows))
     result.unofficial = protocol.unofficial
-    split = describe_split(embeddings, rows, within_recordings)
-    result.provenance = Scored.model_validate(dict(embeddings.origin) | {"version": gaitlu_version(), "split": split})
+    result.provenance = _provenance(embeddings, rows, within_recordings)
     result.notes += _training_notes(embeddings, rows, trained_on)
     result.notes += _label_notes(embeddings, protocol, rows, within_recordings)
     trials = list(_trials(embeddings, protocol, rows, result.notes))
@@ -62,6 +62,14 @@ def evaluate(
     return result
 
 
+def _provenance(embeddings: Embeddings, rows: Rows, within_recordings: bool) -> Scored:
+    data, digests = embeddings.origin.dataset, embeddings.digest[rows.tested].tolist()
+    if data and all(digests):
+        data = EmbeddedData.of(data.name, digests)
+    split = describe_split(embeddings, rows, within_recordings)
+    return Scored(**dict(embeddings.origin) | {"version": gaitlu_version(), "dataset": data, "split": split})
+
+
 def _training_notes(embeddings: Embeddings, rows: Rows, trained_on: Iterable[str]) -> Iterator[str]:
     tested = np.unique(embeddings.subject[np.union1d(rows.gallery, rows.probes)]).tolist()
     weights = embeddings.origin.weights
@@ -76,8 +84,12 @@ def _training_notes(embeddings: Embeddings, rows: Rows, trained_on: Iterable[str
 
 def _label_notes(embeddings: Embeddings, protocol: Protocol, rows: Rows, within_recordings: bool) -> Iterator[str]:
     conditions = np.unique(embeddings.condition[rows.tested])
-    if absent := [choice for choice in protocol.gallery or () if not matching(conditions, [choice]).any()]:
+    if absent := unmatched(conditions, protocol.gallery or ()):
         yield f"The gallery lacks {summarise(absent)}. Conditions found: {summarise(conditions, 12)}."
+    subjects = np.unique(embeddings.subject[rows.tested]).tolist()
+    spellings = Counter(map(canonical, subjects))
+    if alike := [subject for subject in subjects if spellings[canonical(subject)] > 1]:
+        yield f"Subjects that differ only in case or leading zeros count as different people: {summarise(alike)}."
     labels = numbered(embeddings.subject, embeddings.condition, embeddings.view)
     others = np.bincount(labels[rows.gallery], minlength=len(labels))[labels[rows.probes]]
     if (others > np.isin(rows.probes, rows.gallery)).any():

@@ -26,12 +26,14 @@ def command(model: str, data: str, output: Path, model_code: str | None, device:
     The file holds `embeddings` [sequence, channel, part], `id`, and the labels that the dataset has.
     OpenGait's GaitBase, DeepGaitV2 and GaitSSB checkpoints work too.
     """
+    from gaitlu.integrity import require_sound_shards
     from gaitlu.pipeline.format.dataset import Dataset
     from gaitlu.training.trainer.tuning import tune_process
 
     tune_process()
     dataset = Dataset(data)
     output.parent.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
+    require_sound_shards(dataset)
 
     from gaitlu.training.embedding import embed
     from gaitlu.training.trainer.checkpoint import load_encoder

@@ -86,7 +86,13 @@ def test_a_partition_file_as_people_type_it(people, tmp_path):
         ["01", "02"],
         ["03", "04", "05", "06"],
     ]
-    for content, cause in ('{"TEST": []}', "unknown key 'TEST'"), ("[1]", "must be an object"), ("{,", "line 1"):
+    for content, cause in [
+        ('{"TEST": []}', "unknown key 'TEST'"),
+        ("[1]", "must be an object"),
+        ("{,", "line 1"),
+        ('{"TEST_SET": [1], "TEST_SET": [2]}', "TEST_SET twice"),
+        ('{"TEST_SET": {"1": "2"}}', "must be a list"),
+    ]:
         file.write_text(content)
         result = invoke("eval", "mean-silhouette", "--data", people.store, "--protocol", "custom", "--partition", file)
         assert (result.exit_code, cause in result.stderr) == (2, True)
@@ -120,6 +126,33 @@ def test_a_run_scores_as_its_embeddings_do_and_keeps_the_result(people, tmp_path
     assert str(tmp_path) not in str(np.load(file)["provenance"])
 
 
+def test_a_result_names_the_tested_sequences_whatever_else_was_embedded(people, tmp_path):
+    def tested(*source):
+        return scored(*source, *OWN_SPLIT, "--subjects", "4-6")["provenance"]["dataset"]
+
+    mean_silhouettes(people).save(tmp_path / "everyone.npz")
+    direct = tested("mean-silhouette", "--data", people.store)
+    assert direct == tested("--embeddings", tmp_path / "everyone.npz")
+    assert direct["sequences"] == 12
+    for changed, same in ("01", True), ("05", False):
+        labels = [{name: getattr(each.info, name) for name in ("subject", "condition", "view")} for each in people]
+        pixels = [each.silhouettes[:, ::-1] if each.info.subject == changed else each.silhouettes for each in people]
+        other = write_dataset(tmp_path / changed, [make_sequence(p, False, **of) for p, of in zip(pixels, labels)])
+        assert (tested("mean-silhouette", "--data", other.store)["fingerprint"] == direct["fingerprint"]) == same
+
+
+def test_two_spellings_of_a_subject_are_named(tmp_path):
+    labels = {"subject": ["7", "8", "007", "8"], "condition": ["d1", "d1", "d4", "d4"]}
+    np.savez(tmp_path / "e.npz", embeddings=np.eye(4), **labels)
+    assert "different people: 007, 7." in scored("--embeddings", tmp_path / "e.npz", *OWN_SPLIT)["notes"][0]
+
+
+def test_training_names_the_entries_of_a_split_that_match_nobody(people, tmp_path):
+    options = ["--subjects", "1-2,3,O4,x*,0[5],20-30,", "--steps", 0]
+    result = invoke("train", "gaitssb-demo", "--data", people.store, *options, "-o", tmp_path / "run")
+    assert "lacks: 20-30, O4, x*." in result.stderr
+
+
 def test_the_warning_follows_the_weights_through_init(people, tmp_path):
     train = ["train", "gaitssb-demo", "--data", people.store, "--steps", 0]
     invoke(*train, "-o", tmp_path / "everyone")
@@ -151,6 +184,7 @@ def test_damaged_data_is_not_scored(people, tmp_path):
     for file in next(tmp_path.glob("data/shards/*")), tmp_path / "e.npz":
         file.write_bytes(file.read_bytes()[:9000] + b"\x01" + file.read_bytes()[9001:])
     assert "fails its checksum" in invoke("eval", "mean-silhouette", "--data", tmp_path / "data", *OWN_SPLIT).stderr
+    assert "fails its checksum" in invoke("embed", "run", "--data", tmp_path / "data", "-o", tmp_path / "new").stderr
     assert "Bad CRC" in invoke("eval", "--embeddings", tmp_path / "e.npz", *OWN_SPLIT).stderr
 
 
@@ -201,7 +235,7 @@ def test_bad_embeddings_files(tmp_path):
     for arrays, cause in [
         ({"features": vectors}, "only features"),
         ({"embeddings": vectors, "subject": ["a"]}, "subject is shaped"),
-        ({"embeddings": vectors, "subject": np.array(["a", None])}, "not an embeddings file"),
+        ({"embeddings": vectors, "subject": np.array(["a", None])}, "from pandas"),
         ({"embeddings": vectors[0, 0]}, "must be numbers shaped"),
     ]:
         np.savez(file, **arrays)

@@ -67,7 +67,8 @@ def _provenance(embeddings: Embeddings, rows: Rows, within_recordings: bool) -> 
     if data and all(digests):
         data = EmbeddedData.of(data.name, digests)
     split = describe_split(embeddings, rows, within_recordings)
-    return Scored(**dict(embeddings.origin) | {"version": gaitlu_version(), "dataset": data, "split": split})
+    scored = {"version": gaitlu_version(), "dataset": data, "split": split}
+    return Scored.model_validate(dict(embeddings.origin) | scored)
 
 
 def _training_notes(embeddings: Embeddings, rows: Rows, trained_on: Iterable[str]) -> Iterator[str]:

@@ -1,12 +1,12 @@
 """Time the commands that handle datasets, at a usual size and at ten times that, on rendered walkers.
 
-    python benchmarks/commands.py                   # everything; under four minutes on two cores
-    python benchmarks/commands.py import eval       # some of: import, dataset, eval, arrays, million
-    python benchmarks/commands.py --ou-mvlp 512 16  # only `eval` at OU-MVLP's size, with these channels and parts
-    python benchmarks/commands.py --casia-b PICKLES  # only the commands on OpenGait's pickles of CASIA-B
+    python benchmarks/commands/timing.py                   # everything; under four minutes on two cores
+    python benchmarks/commands/timing.py import eval       # some of: import, dataset, eval, arrays, million
+    python benchmarks/commands/timing.py --ou-mvlp 512 16  # only `eval` at OU-MVLP's size, with these channels, parts
+    python benchmarks/commands/timing.py --casia-b PICKLES  # only the commands on OpenGait's pickles of CASIA-B
 
 A command's time is that of its whole process, start-up included. Memory is the peak of the process and its children,
-less the files that they map. `plain` is the same job done by commands_plain.py.
+less the files that they map. `plain` is the same job done by plain.py.
 """
 
 import argparse
@@ -36,7 +36,7 @@ from gaitlu.training.walkers import random_walker, render_silhouettes
 SEQUENCES, FRAMES = 80, 50
 TEST_SUBJECTS, CHANNELS, PARTS = 100, 128, 16
 GAITLU = [sys.executable, "-m", "gaitlu"]
-PLAIN = [sys.executable, Path(__file__).with_name("commands_plain.py")]
+PLAIN = [sys.executable, Path(__file__).with_name("plain.py")]
 
 
 @dataclass(frozen=True)

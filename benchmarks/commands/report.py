@@ -1,6 +1,6 @@
 """Time `gaitlu report` on a million sequences, and `gaitlu tag` on the first 20,000 of them.
 
-    python benchmarks/report.py
+    python benchmarks/commands/report.py
 
 The index is of full size, and its rows all point at a few rendered sequences.
 """

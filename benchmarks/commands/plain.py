@@ -1,7 +1,7 @@
-"""The plain versions that commands.py compares with: one process, and one file, probe or view pair at a time.
+"""The plain versions that timing.py compares with: one process, and one file, probe or view pair at a time.
 
-python benchmarks/commands_plain.py import|import-flow SOURCE OUTPUT
-python benchmarks/commands_plain.py eval-probe|eval-pair EMBEDDINGS.npz
+python benchmarks/commands/plain.py import|import-flow SOURCE OUTPUT
+python benchmarks/commands/plain.py eval-probe|eval-pair EMBEDDINGS.npz
 """
 
 import itertools

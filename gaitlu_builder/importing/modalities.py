@@ -39,7 +39,17 @@ def as_frames(array: np.ndarray) -> np.ndarray:
     frames = np.moveaxis(array, 1, 3) if array.ndim == 4 and array.shape[1] in (1, 3) else array
     if frames.ndim < 3 or frames.shape[3:] not in ((), (1,), (3,), (4,)) or min(frames.shape[1:3]) < _MIN_SIDE_PX:
         raise ValueError(f"it holds an array shaped {list(array.shape)}, not silhouettes [frames, height, width]")
+    if frames.ndim == 3 and _has_frames_last(frames):
+        raise ValueError(f"its shape {list(array.shape)} is [height, width, frames], not [frames, height, width]")
     return frames
+
+
+def _has_frames_last(array: np.ndarray) -> bool:
+    """As MATLAB stacks normalised frames. Read the usual way, bodies then run from side to side and have no top."""
+    if array.shape[0] not in (SIZE_PX, 2 * SIZE_PX) or array.shape[1] > array.shape[0]:
+        return False
+    body = array != array[0, 0, 0]
+    return bool(body[:, 0].any(axis=1).mean() < 0.5 < min(body[..., side].any(axis=1).mean() for side in (0, -1)))
 
 
 def as_skeletons(array: np.ndarray, frames_shape: tuple[int, ...]) -> np.ndarray:

@@ -98,7 +98,7 @@ def read_model(folder: Path, attention: str = "sdpa") -> Any:
 
     logging.set_verbosity_error()  # it warns that the checkpoint also holds the layers for video
     logging.disable_progress_bar()
-    sam, report = Sam2Model.from_pretrained(
+    loaded: Any = Sam2Model.from_pretrained(
         folder,
         local_files_only=True,
         use_kernels=False,  # they would be downloaded, and on a worker too
@@ -106,6 +106,7 @@ def read_model(folder: Path, attention: str = "sdpa") -> Any:
         attn_implementation=attention,
         output_loading_info=True,
     )
+    sam, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise GaitluError(f"it is not SAM 2: it has no {min(report['missing_keys'])}")
     return sam.eval()

@@ -54,11 +54,18 @@ def number_of(frame):
     return int(np.packbits(frame.picture.sample(frame.picture.bounds, 8, 1) > 127)[0])
 
 
+def load_models(settings, runtime="cpu", threads=1):
+    """With no GPU, the "cuda" runtime is run on CPU tensors."""
+    device = "cpu"
+    if runtime == "cuda":
+        from devices import DEVICE as device  # imports torch
+    return Models(prepare_models(settings, MODELS, runtime), device, threads)
+
+
 def walks_of(video, preset="street", changes=None, spans=None, threads=1, runtime="cpu"):
-    """The walks and the span summaries of a video. The "cuda" runtime is run on CPU tensors."""
+    """The walks and the span summaries of a video."""
     settings = PRESETS[preset].changed(changes or {})
-    models = Models(prepare_models(settings, MODELS, runtime), "cpu", threads)
-    walks = []
+    models, walks = load_models(settings, runtime, threads), []
     return walks, [process_span(video, span, models, settings, walks.append) for span in spans or [Span()]]
 
 

@@ -107,7 +107,7 @@ class Segmenter:
             points = (chosen[:, :2] - place[:2]) * size / (place[2:] - place[:2])
             visibility = 0.5 + 0.5 * np.tanh(chosen[:, 3] / 2)  # the sigmoid, without overflow
             joints, confidence = np.column_stack([points, visibility]), float(presence.item())
-            certainty = np.count_nonzero(margin > 2) / max(np.count_nonzero(margin > -2), 1)
+            certainty = float(np.count_nonzero(margin > 2) / np.maximum(np.count_nonzero(margin > -2), 1))
         left, top, right, bottom = np.rint(place * output_scale).astype(int)
         mask = cv2.compare(cv2.resize(margin[top:bottom, left:right], size), np.zeros(1), cv2.CMP_GT)
         return Cutout(mask, crop.region, joints, confidence, certainty)

@@ -82,5 +82,5 @@ def test_a_video_that_opens_with_nobody_is_skipped_and_pictures_do_not_pile_up(t
 @needs_shared
 def test_kth_clips_give_their_four_passes():
     clips = sorted((SHARED / "kth").glob("*.mp4"))[::5]
-    counts = [len(walks_of(clip, STATIC)[0]) for clip in clips]
+    counts = [len({walk.sequence.info.walker for walk in walks_of(clip, STATIC)[0]}) for clip in clips]
     assert sum(3 <= count <= 5 for count in counts) >= 0.8 * len(clips), counts

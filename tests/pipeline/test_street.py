@@ -8,11 +8,10 @@ import cv2
 import numpy as np
 import pytest
 
-from footage import MODELS, encode, mask_iou, walks_of
+from footage import MODELS, encode, load_models, mask_iou, walks_of
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
-from gaitlu.pipeline.models.bundle import Models, prepare_models
 from gaitlu.pipeline.models.detector_export import load_checkpoint
 from gaitlu.pipeline.models.network import openvino_core
 from gaitlu.pipeline.stages.boxes import ious
@@ -31,7 +30,7 @@ def campus_picture():
 
 
 def models_with(changes, runtime="cpu"):
-    return Models(prepare_models(BuildSettings().changed(changes), MODELS, runtime))
+    return load_models(BuildSettings().changed(changes), runtime)
 
 
 def test_an_altered_copy_of_the_footage_meets_its_scores_and_trains(tmp_path):

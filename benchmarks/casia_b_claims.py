@@ -54,7 +54,9 @@ class Arm:
 
 
 def arms() -> Iterator[Arm]:
-    full = Arm(f"rendered-{WALKERS}", "gaitssb-small-pretrain", ("rendered",), TINY | {"loop.steps": 400})
+    # In runs this short, spatial augmentation leaves scores so low that it would hide every other difference.
+    plain = TINY | {"loop.steps": 400, "augment.spatial": False}
+    full = Arm(f"rendered-{WALKERS}", "gaitssb-small-pretrain", ("rendered",), plain)
     yield Arm("mean-silhouette", None, ())
     yield full.but("untrained", {"loop.steps": 0})
     yield full
@@ -62,7 +64,9 @@ def arms() -> Iterator[Arm]:
         yield full.but(f"rendered-{size}", {"data.sequence_share": size / WALKERS})
     yield replace(full, name="street", data=("street",))
     yield replace(full, name="street-and-rendered", data=("street", "rendered"))
-    yield full.but("no-spatial", {"augment.spatial": False})
+    yield (spatial := full.but("spatial", {"augment.spatial": True}))
+    yield spatial.but("spatial-200", {"data.sequence_share": 200 / WALKERS})
+    yield replace(spatial, name="spatial-street", data=("street",))
     yield full.but("no-view-sampling", {"batch.view_sampling": False})
     yield full.but("one-clip", {"batch.view_sampling": False, "batch.pairing": "same"})
     for percent, steps in (10, 60), (100, 300):
@@ -83,7 +87,7 @@ CLAIMS = {
     "Pre-training helps, with all subjects": (["finetuned-100%"], ["scratch-100%"]),
     "It helps more with few labels": (["finetuned-10%", "scratch-100%"], ["scratch-10%", "finetuned-100%"]),
     f"More data helps: {WALKERS} walkers against {SIZES[1]}": ([f"rendered-{WALKERS}"], [f"rendered-{SIZES[1]}"]),
-    "Spatial augmentation counts": ([f"rendered-{WALKERS}"], ["no-spatial"]),
+    "Spatial augmentation counts": (["spatial"], [f"rendered-{WALKERS}"]),
     "Sampling by view counts": ([f"rendered-{WALKERS}"], ["no-view-sampling"]),
     "Two different clips count": (["no-view-sampling"], ["one-clip"]),
     "GOFI beats GEI": (["gofn"], ["gofn-gei"]),

@@ -11,7 +11,7 @@ _HALF_STEP_S = 0.25
 # The legs are least like themselves after half a step when seen from the side, and after a step from the front.
 _HALF_PERIODS_S = (0.2, 0.75)
 _RHYTHM_WINDOW_S = 4.0
-_KEEPS_UP = 0.5  # of the window's leg motion. With less, a rhythm belongs to the steps before or after.
+_KEEPS_UP = 0.55  # of the window's leg motion. With less, a rhythm belongs to the steps before or after.
 _PLAIN_STRIDE = 0.45  # leg motion that no mask's noise gives
 
 
@@ -33,7 +33,7 @@ def standing_frames(
     speed, error = _speed(times_s, travel)
     walking = np.where(
         error <= min_speed / 5,  # a still or panning camera; the nearest things miss by several times the error
-        (speed >= min_speed) | (rhythm >= 2 * min_rhythm),  # on a treadmill, or far away and head on
+        (speed >= min_speed) | (rhythm >= 2.5 * min_rhythm),  # on a treadmill, or far away and head on
         (rhythm >= min_rhythm) | (motion >= _PLAIN_STRIDE),
     )
     standing = ~(walking & (motion >= min_leg_motion))

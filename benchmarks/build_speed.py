@@ -18,7 +18,10 @@ from pathlib import Path
 
 import psutil
 
-SCORES = ("sequences", "kept", "yield", "occluded", "stray", "mixed", "broken", "length", "repeated", "mask_iou")
+SCORES = (
+    *("sequences", "walkers", "kept", "yield", "occluded", "standing", "stray", "mixed", "broken", "length"),
+    *("repeated", "street_iou", "blobs", "mask_iou"),
+)
 
 
 @dataclass(frozen=True)

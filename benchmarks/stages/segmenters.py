@@ -1,6 +1,6 @@
 """Score segmenters on Penn-Fudan, whose pedestrians have labelled masks, and time them on one core.
 
-    python benchmarks/segmenters.py PennFudanPed [--segmenter NAME ...] [--models DIR] [--set KEY=VALUE ...]
+    python benchmarks/stages/segmenters.py PennFudanPed [--segmenter NAME ...] [--models DIR] [--set KEY=VALUE ...]
 
 Each person of 100 px or more in every second picture is cut out from their true box. The score is the IoU of the two
 masks after size normalisation to 64x44. SAM's settings were chosen on the other pictures, which `--tuning` scores.

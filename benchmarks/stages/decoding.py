@@ -1,6 +1,6 @@
 """CPU time to probe and read videos, beside PyAV decoding every frame and doing nothing else.
 
-python benchmarks/decoding.py VIDEO...
+python benchmarks/stages/decoding.py VIDEO...
 """
 
 import sys

@@ -43,7 +43,7 @@ from gaitlu.training.user_code import Code, name_of
 
 Scorer = Callable[[torch.device], dict[str, float]]
 
-_FEWEST_USEFUL_WALKERS = 1000  # with fewer, pre-training did no better than the mean silhouette: docs/results.md
+_FEWEST_USEFUL_WALKERS = 1000  # a cautious guess between 194, which did harm, and 4,000: docs/results.md
 _PATH_SETTINGS = (
     ("data", "partition"),
     ("evaluate", "data"),
@@ -129,8 +129,8 @@ class GaitRecipe(Recipe):
         if not self.pretrains or data.walker_count >= _FEWEST_USEFUL_WALKERS:
             return []
         return [
-            f"WARNING: {data.walker_count:,} walkers are too few. Pre-training starts to help at about "
-            f"{_FEWEST_USEFUL_WALKERS:,}, and can do harm below that. Build more videos, or add rendered walkers: run "
+            f"WARNING: {data.walker_count:,} walkers are too few. With under {_FEWEST_USEFUL_WALKERS:,}, pre-training "
+            "may teach little or do harm. Build more videos, or add rendered walkers: run "
             "`gaitlu render -o rendered`, then train into a new -o with `--data rendered` after your own --data."
         ]
 

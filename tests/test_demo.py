@@ -14,7 +14,8 @@ def test_the_demo_goes_from_videos_to_scores_and_pages(tmp_path, capfd):
     assert printed == ["build", "train", "eval", "eval", "report", "report"]
 
     dataset = Dataset(tmp_path / "demo/dataset")
-    assert sorted(dataset.column("subject")) == sorted(["01", "02", "03", "04"] * 6)  # three passes on each of two days
+    subjects = dict(zip(dataset.column("walker"), dataset.column("subject")))
+    assert sorted(subjects.values()) == sorted(["01", "02", "03", "04"] * 6)  # three passes on each of two days
     assert 6 <= (dataset.column("view_variance") > DUMB_VARIANCE).sum() <= 12  # eight passes go round a bend
     scores = json.loads((tmp_path / "demo/run/eval/custom.json").read_text())["scores"]
     dataset_page, run_page = (page.read_text(encoding="utf-8") for page in pages)

@@ -131,3 +131,7 @@ def _run_rank(rank: int, launch: _Launch, count: int, threads: int, rendezvous_f
     except Exception:
         errors.put(GaitluError(f"Training process {rank} failed:\n{traceback.format_exc()}"))
         sys.exit(1)
+    # All is saved. A native thread that is still running when Python finalises can abort the process, and fail the run.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)

@@ -205,10 +205,12 @@ def test_the_next_video_reaches_a_node_while_its_worker_is_busy(build, workers, 
     monkeypatch.setattr(transfer, "self_removing_folder", lambda _: node)
     originals = {path.read_bytes() for path in (videos.one, videos.other)}
 
-    def wait_for_both(task):
+    def check_copies(task):
         if len(workers.tasks) == 1:
             wait_for(lambda: {path.read_bytes() for path in node.glob("*/*")} == originals)
+        else:  # the first video is done. The last copy goes with the cache, which test_transfer.py covers.
+            wait_for(lambda: [path.name for path in node.iterdir()] == [task.file.fingerprint])
 
-    workers.node, workers.before = lambda: "far away", wait_for_both
+    workers.node, workers.before = lambda: "far away", check_copies
     assert build(*(site.serve(f"{len(each)}.mp4", each) for each in originals), "--workers", 1).exit_code == 0
-    wait_for(lambda: not list(node.iterdir()))
+    assert len(workers.tasks) == 2

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.codec.hwaccel import HWDevice
 
 from gaitlu.pipeline.errors import VideoError
 from gaitlu.pipeline.video.bars import crop_bars
@@ -115,15 +114,6 @@ def frame_numbers(path: Path, times_s: np.ndarray, info: VideoInfo | None = None
     assert timeline
     known = timeline.times_s()
     return np.searchsorted((known[1:] + known[:-1]) / 2, times_s) + 1
-
-
-def has_nvdec() -> bool:
-    """Whether FFmpeg can open a CUDA device."""
-    try:
-        HWDevice("cuda")
-    except av.FFmpegError:
-        return False
-    return True
 
 
 class VideoReader:

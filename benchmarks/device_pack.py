@@ -28,10 +28,9 @@ FILES = ("models/yolov8n.pt", "models/pose_mask_lite.onnx", "tools/baseline_buil
 # What a worker, the trainer and the yardstick import, beyond torch, torchvision, transformers, onnxruntime, OpenCV,
 # the scientific stack and what those need. They are packed in the versions that are installed here.
 WHEELS = (
-    *("av", "platformdirs", "ultralytics", "zlib-ng"),
+    *("av", "lap", "platformdirs", "ultralytics", "zlib-ng"),
     *("pydantic", "pydantic-core", "annotated-types", "typing-extensions", "typing-inspection"),
 )
-YARDSTICK_WHEELS = ("lap",)
 
 
 def download_wheels(python: str, folder: Path) -> None:
@@ -39,7 +38,7 @@ def download_wheels(python: str, folder: Path) -> None:
     options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--python-version={python}", *platforms]
     pins = [f"{name}=={version(name)}" for name in WHEELS]
     subprocess.run(
-        [sys.executable, "-m", "pip", "download", *options, "-d", folder, *pins, *YARDSTICK_WHEELS], check=True
+        [sys.executable, "-m", "pip", "download", *options, "-d", folder, *pins], check=True
     )
 
 

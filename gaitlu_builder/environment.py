@@ -6,12 +6,13 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def temporary_environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+def temporary_environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets a variable."""
+    before = {name: os.environ.pop(name) for name in values if name in os.environ}
+    os.environ.update({name: value for name, value in values.items() if value is not None})
     try:
         yield
     finally:
         for name in values:
-            del os.environ[name]
+            os.environ.pop(name, None)
         os.environ.update(before)

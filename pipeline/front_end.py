@@ -56,7 +56,9 @@ class StreetFrontEnd:
     ) -> Iterator[Frame]:
         models = self._models
         groups = batches(choices, lambda choice: choice[1], models.frames_per_batch, max_frames)
-        return chain.from_iterable(map_ahead(models.pool, self._detect, groups, batches_ahead(models, step)))
+        # Enough batches in flight to feed every thread, and few enough that their pictures fit in memory.
+        ahead = 1 if models.frames_per_batch > 1 else max(1, min(2 * models.threads, MAX_BATCH_FRAMES // step))
+        return chain.from_iterable(map_ahead(models.pool, self._detect, groups, ahead))
 
     def _detect(self, batch: list[tuple[Frame, bool]]) -> list[Frame]:
         chosen = [frame for frame, is_chosen in batch if is_chosen]
@@ -88,8 +90,3 @@ _BY_PRESET: dict[str, type[StreetFrontEnd | StaticCameraFrontEnd]] = {
 
 def make_front_end(models: Models, settings: BuildSettings) -> FrontEnd:
     return _BY_PRESET[settings.preset](models, settings)
-
-
-def batches_ahead(models: Models, frames_per_batch: int) -> int:
-    """Batches in flight: enough to feed every thread, and few enough that their pictures fit in memory."""
-    return 1 if models.frames_per_batch > 1 else max(1, min(2 * models.threads, MAX_BATCH_FRAMES // frames_per_batch))

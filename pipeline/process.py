@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -11,19 +12,21 @@ import numpy as np
 from gaitlu.pipeline.audit import SAMPLES_PER_S, DroppedSamples, take_thumbnails
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo, new_id
-from gaitlu.pipeline.front_end import MAX_BATCH_FRAMES, FrontEnd, batches_ahead, make_front_end
+from gaitlu.pipeline.front_end import MAX_BATCH_FRAMES, FrontEnd, make_front_end
 from gaitlu.pipeline.funnel import KEPT, Funnel, Tally
 from gaitlu.pipeline.models.bundle import Models
 from gaitlu.pipeline.parallel import batches, map_ahead
 from gaitlu.pipeline.stages.assemble import Piece, assemble
 from gaitlu.pipeline.stages.box_rules import keep_usable
 from gaitlu.pipeline.stages.flow import compute_flow
-from gaitlu.pipeline.stages.mask_rules import Body, make_body
+from gaitlu.pipeline.stages.mask_rules import Body, bodies_in_windows, make_body
 from gaitlu.pipeline.stages.skeleton import steady_sides
 from gaitlu.pipeline.video.decode import VideoInfo, VideoReader
 from gaitlu.pipeline.video.frame import Frame, Person
 from gaitlu.pipeline.video.shots import mark_shots
 from gaitlu.pipeline.video.spans import OVERLAP_S, Span
+
+_MAX_WINDOW_FRAMES, _MAX_WINDOWS_AHEAD = 10, 8  # these bound the pictures held for the segmenter
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def process_span(
 
     tracked = _tracked(reader, span.start_s - OVERLAP_S, span.end_s + OVERLAP_S, front_end)
     usable = keep_usable(owned(tracked), settings.filter, fps, tally)
-    segmented = _segmented(usable, front_end, models, settings)
+    segmented = _segmented(usable, front_end, models, settings, fps)
     walkers = assemble(segmented, settings.filter, settings.sequence, fps, tally)
     pieces = chain.from_iterable(zip(repeat(new_id()), walker) for walker in walkers)
     for walk in map_ahead(models.pool, finish, pieces, models.threads):
@@ -129,21 +132,21 @@ def _tracked(reader: VideoReader, start_s: float, end_s: float, front_end: Front
 
 
 def _segmented(
-    frames: Iterable[Frame], front_end: FrontEnd, models: Models, settings: BuildSettings
+    frames: Iterable[Frame], front_end: FrontEnd, models: Models, settings: BuildSettings, fps: float
 ) -> Iterator[tuple[Frame, list[Body]]]:
     with_grey = settings.flow.source == "grey"
 
-    def segment(batch: list[Frame]) -> list[tuple[Frame, list[Body]]]:
-        people = [(frame, person) for frame in batch for person in frame.people]
-        bodies = (
-            make_body(cutout, frame, person, settings.mask, with_grey)
-            for cutout, (frame, person) in zip(front_end.cut_out(people), people)
-        )
-        return [(frame, [next(bodies) for _ in frame.people]) for frame in batch]
+    def segment(people: list[tuple[Frame, Person]]) -> list[Body]:
+        cutouts = front_end.cut_out(people)
+        return [make_body(cutout, *person, settings.mask, with_grey) for cutout, person in zip(cutouts, people)]
 
-    size = models.people_per_batch
-    groups = batches(frames, lambda frame: len(frame.people), size, min(size, MAX_BATCH_FRAMES))
-    return chain.from_iterable(map_ahead(models.pool, segment, groups, batches_ahead(models, 1)))
+    length = min(settings.filter.min_sequence_frames(fps) + 1, _MAX_WINDOW_FRAMES)
+    windows = batches(frames, lambda _: 1, length, length)
+    groups = batches(
+        windows, lambda window: sum(len(f.people) for f in window), models.people_per_batch, MAX_BATCH_FRAMES // length
+    )
+    ahead = 1 if models.people_per_batch > 1 else min(models.threads, _MAX_WINDOWS_AHEAD)
+    return chain.from_iterable(map_ahead(models.pool, partial(bodies_in_windows, segment), groups, ahead))
 
 
 def _sequence(piece: Piece, walker: str, fps: float, models: Models) -> PackedSequence:

@@ -45,11 +45,11 @@ class Build:
         if failure:
             print(self.log.read_text())
 
-    def family(self, except_for=()):
+    def family(self):
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("TEST_MARK") == self.mark and process.name() not in except_for:
+                if process.environ().get("TEST_MARK") == self.mark:
                     found.append(process)
         return found
 

@@ -3,9 +3,12 @@
 import logging
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ from gaitlu.scratch import scratch_folder
 # The dashboard head asks cloud metadata services where it runs, whatever the switches say. The other two serve an
 # autoscaler and log forwarding. Ray has no option to leave them out, and they take half of its start-up time.
 _UNWANTED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
+_AGENT_PORTS = ("metrics-agent-port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
 _MAX_TEMP_PATH = 16  # Ray puts sockets 87 characters further down, and a socket's path holds 104
 
 
@@ -27,10 +31,11 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
         "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_enable_gpu_metrics_collection": "0",
+        "RAY_JOB_CONFIG_JSON_ENV_VAR": None,  # these two would ask for a runtime environment, which needs an agent
+        "RAY_RUNTIME_ENV_HOOK": None,
     }
     import ray
-    from ray._private import ray_constants
+    from ray._private import ray_constants, services
     from ray._private.node import Node
 
     with ExitStack() as stack:
@@ -40,6 +45,8 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read from the variable on import
         for service in _UNWANTED_SERVICES:
             stack.enter_context(_replaced(Node, service, lambda *_, **__: None))
+        starter = partial(_start_without_agents, services.start_ray_process)
+        stack.enter_context(_replaced(services, "start_ray_process", starter))
         parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp"
         folder = stack.enter_context(scratch_folder(Path(parent), "gaitlu-ray-"))
         stack.callback(ray.shutdown, wait_for_processes=True)
@@ -72,6 +79,15 @@ def init_ray(address: str, **options: Any) -> None:
         ray.init(
             address, job_config=WithoutWorkingFolder(), log_to_driver=False, logging_level=logging.ERROR, **options
         )
+
+
+def _start_without_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
+    """The raylet waits a second for its agents of metrics and runtime environments, and must have a process for each."""
+    if kind == "raylet":
+        stand_in = subprocess.list2cmdline([sys.executable, "-I", "-S", "-c", "input()"])  # ends with the raylet's pipe
+        command = [*command, *(f"--{agent}_agent_command={stand_in}" for agent in ("dashboard", "runtime_env"))]
+        command += [f"--{port}=-1" for port in _AGENT_PORTS]
+    return start(command, kind, **options)
 
 
 def _reread_token() -> None:

@@ -1,7 +1,6 @@
 """What runs in a Ray actor: the models, loaded once, and the pipeline's function."""
 
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
@@ -33,11 +32,7 @@ class Worker:
             return GaitluError(f"A node has gaitlu {version('gaitlu')}, and the build runs {driver_version}.")
         try:
             self._settings, self._models = bundle.settings, Models(bundle, device, threads, nvdec)
-            with ThreadPoolExecutor(1) as thread:  # compiling releases the GIL, so it overlaps with a slow import
-                warming_up = thread.submit(self._models.warm_up)
-                import scipy.optimize  # noqa: F401 (now, or `--estimate` would count it as work on a video)
-
-                warming_up.result()
+            self._models.warm_up()
         except Exception as error:
             return _as_outcome(error)
         return None

@@ -15,7 +15,7 @@ from gaitlu.pipeline.models.network import Graph, openvino_core
 from gaitlu.pipeline.models.weights import cache_folder
 from gaitlu.pipeline.stages.detect import DetectorSpec
 
-_EXPORT_VERSION = 1
+_EXPORT_VERSION = 2
 
 
 def exported_detector(checkpoint: Path, sha256: str, size_px: int, allow_int8: bool) -> tuple[DetectorSpec, Graph]:
@@ -46,7 +46,20 @@ def load_checkpoint(content: bytes, folder: Path) -> tuple[DetectorSpec, Any]:
         # Use the head that needs NMS, as Ultralytics' export does. A checkpoint without that head ignores this.
         network.end2end = False
     layout: Any = "relative" if is_detr else "ranked" if getattr(network, "end2end", False) else "anchors"
-    return DetectorSpec(layout, people[0] if people else 0, max(32, int(network.stride.max()))), model
+    person_class = people[0] if people else 0
+    if layout == "anchors" and type(network.model[-1]).__name__ in ("Detect", "Segment", "Pose"):
+        _score_one_class(network, person_class)
+        person_class = 0
+    return DetectorSpec(layout, person_class, max(32, int(network.stride.max()))), model
+
+
+def _score_one_class(network: Any, number: int) -> None:
+    """Each class has its own row of the head's last weights, so the others can go."""
+    head = network.model[-1]
+    for *_, scores in head.cv3:
+        scores.weight.data, scores.bias.data = scores.weight.data[[number]], scores.bias.data[[number]]
+        scores.out_channels = 1
+    network.names, head.no, head.nc = {0: network.names[number]}, head.no - head.nc + 1, 1
 
 
 def _export(checkpoint: Path, size_px: int, int8: int) -> Export:

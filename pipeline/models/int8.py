@@ -57,6 +57,10 @@ def quantised(original: Any, pictures: list[np.ndarray]) -> Any:
     passes = Manager()
     passes.register_pass(ConstantFolding())
     passes.run_passes(model)
+    for node in model.get_ordered_ops():
+        if node.get_type_name() in ("Split", "VariadicSplit"):
+            _split_before_convolving(node)
+    model.validate_nodes_and_infer_types()
     readers: dict[Any, list[Any]] = {}  # of each tensor
     for node in filter(_is_hidden_convolution, model.get_ordered_ops()):
         readers.setdefault(node.input_value(0), []).append(node)
@@ -87,6 +91,25 @@ def quantised(original: Any, pictures: list[np.ndarray]) -> Any:
             bias.replace_source_output(ops.constant(corrected).output(0))
     model.validate_nodes_and_infer_types()
     return model
+
+
+def _split_before_convolving(split: Any) -> None:
+    """YOLO splits a convolution's channels after SiLU, which would run in floats. One convolution a part stays in int8."""
+    import openvino.opset13 as ops
+
+    silu = split.input_value(0).node
+    if silu.get_type_name() not in ("Multiply", "Swish") or split.input_value(1).node.get_data().item() != 1:
+        return
+    bias = silu.input_value(0).node
+    if bias.get_type_name() != "Add" or not _is_hidden_convolution(convolution := bias.input_value(0).node):
+        return
+    geometry = {name: convolution.get_attributes()[name] for name in ("strides", "pads_begin", "pads_end", "dilations")}
+    weights, biases = convolution.input_value(1).node.get_data(), bias.input_value(1).node.get_data()
+    start = 0
+    for part in split.outputs():
+        channels = slice(start, start := start + part.partial_shape[1].get_length())
+        sums = ops.convolution(convolution.input_value(0), weights[channels].copy(), **geometry)
+        part.replace(ops.swish(ops.add(sums, biases[:, channels].copy())).output(0))
 
 
 def _is_hidden_convolution(node: Any) -> bool:

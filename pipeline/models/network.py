@@ -71,7 +71,7 @@ class Graph:
 
 
 class CpuNetwork:
-    """Each calling thread compiles and runs its own single-threaded copy of the model.
+    """Each calling thread runs its own single-threaded copy of the model.
 
     For models this small that is faster than one copy on many threads, and results do not depend on the thread count.
     """
@@ -84,17 +84,24 @@ class CpuNetwork:
         openvino.Type.u8.to_dtype()
         self._graph, self._select = graph, select
         self._local = threading.local()
+        self._compiling = threading.Lock()
+        self._compiled: dict[tuple[int, int], bytes] = {}  # for the latest canvas; a copy takes a third of the time
 
     def __call__(self, crops: Sequence[Crop]) -> Sequence[np.ndarray]:
         if not hasattr(self._local, "request"):
-            self._local.request = lru_cache(maxsize=2)(self._compile)
+            self._local.request = lru_cache(maxsize=2)(self._new_request)
         request = self._local.request(crops[0].canvas)
-        results = []
+        image, results = request.get_input_tensor().data[0], []
         for crop in crops:
-            outputs = request.infer([crop.draw()[None]], share_inputs=True, share_outputs=True).to_tuple()
-            results.append([self._select(output).copy() for output in outputs])
+            image[:] = crop.draw()
+            results.append([self._select(output).copy() for output in request.infer(share_outputs=True).to_tuple()])
         return [np.concatenate(output) for output in zip(*results)]
 
-    def _compile(self, canvas: tuple[int, int]) -> Any:
+    def _new_request(self, canvas: tuple[int, int]) -> Any:
         options = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-        return openvino_core().compile_model(self._graph.model(canvas), "CPU", options).create_infer_request()
+        with self._compiling:
+            if (exported := self._compiled.get(canvas)) is None:
+                model = openvino_core().compile_model(self._graph.model(canvas), "CPU", options)
+                self._compiled = {canvas: model.export_model().getvalue()}
+                return model.create_infer_request()
+        return openvino_core().import_model(exported, "CPU", options).create_infer_request()

@@ -34,10 +34,10 @@ def read_segmenter(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec
 
 
 def _read_mediapipe(path: Path) -> tuple[SegmenterSpec, Graph]:
-    from gaitlu.pipeline.models.mediapipe_graph import COCO_JOINTS, SIZE_PX, rewire
+    from gaitlu.pipeline.models.mediapipe_graph import COCO_JOINTS, STRIP, rewire
 
     graph = Graph.of(rewire(openvino_core().read_model(path)), channels_first=False, mean=[0, 0, 0], std=[1, 1, 1])
-    return SegmenterSpec((SIZE_PX, SIZE_PX), strip_px=SIZE_PX // 2, joints=COCO_JOINTS), graph
+    return SegmenterSpec(STRIP, joints=COCO_JOINTS), graph
 
 
 def _read_paddleseg(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec, Graph]:

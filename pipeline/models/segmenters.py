@@ -58,4 +58,4 @@ def _prepare_graph(path: Path, settings: SegmentSettings, for_torch: bool) -> Pr
     spec, graph = read_segmenter(path, settings)
     if not for_torch:
         return PreparedGraph(spec, graph)
-    return PreparedGraph(spec, to_layers(graph.model((spec.strip_px or spec.canvas[0], spec.canvas[1]))))
+    return PreparedGraph(spec, to_layers(graph.model(spec.canvas)))

@@ -18,6 +18,7 @@ _NMS_IOU = 0.6
 # A small video is shrunk below `size_px` as long as the shortest person worth keeping stays this tall.
 _SMALLEST_PERSON_PX = 40
 _SMALLEST_SIZE_PX = 320
+_MAX_SQUEEZE = 0.03  # of the shorter side, to spare a row of strides that would be mostly padding: 640x352 for 16:9
 
 
 class DetectSettings(Settings):
@@ -61,8 +62,11 @@ class Detector:
         longer = max(picture.width, picture.height)
         enough_px = max(longer * _SMALLEST_PERSON_PX / min_height_px, _SMALLEST_SIZE_PX)
         strides = math.ceil(min(size_px, enough_px) / self._spec.stride_px) / longer
-        width, height = (math.ceil(side * strides - 1e-6) * self._spec.stride_px for side in picture.bounds[2:])
-        return Crop.fitted(picture, picture.bounds, (width, height))
+        exact = picture.bounds[2:] * strides
+        squeezed = np.ceil(exact * (1 - _MAX_SQUEEZE))
+        whole = np.where(exact == exact.max(), np.rint(exact), squeezed)
+        width, height = (int(side) * self._spec.stride_px for side in whole)
+        return Crop.fitted(picture, picture.bounds, (width, height), stretch=bool((whole < exact - 1e-6).any()))
 
     def _read(self, output: np.ndarray, crop: Crop, min_score: float) -> np.ndarray:
         layout = self._spec.layout

@@ -1,5 +1,6 @@
 """From a raw mask to a normalised silhouette, or to the reason why it is no good."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -40,10 +41,39 @@ class Body:
     fault: str | None = None  # the rule that drops it
 
 
+def bodies_in_windows(
+    segment: Callable[[list[tuple[Frame, Person]]], list[Body]], windows: Sequence[Sequence[Frame]]
+) -> list[tuple[Frame, list[Body]]]:
+    """Each frame with the bodies of its people. The frames inside a window must be too few for a sequence.
+
+    So whoever has no good mask at either end of a window is not segmented inside it, and counts under the same fault.
+    """
+    ends = [(frame, person) for window in windows for frame in _ends(window) for person in frame.people]
+    bodies = dict(zip((person for _, person in ends), segment(ends)))
+    inside = []
+    for window in windows:
+        at_ends = [(person.track, bodies[person].fault) for frame in _ends(window) for person in frame.people]
+        hopeful = {track for track, fault in at_ends if not fault}
+        faults = {track: fault for track, fault in at_ends if fault and track not in hopeful}
+        for frame in window[1:-1]:
+            inside += [(frame, person) for person in frame.people if person.track not in faults]
+            bodies |= {person: _no_body(faults[person.track]) for person in frame.people if person.track in faults}
+    bodies.update(zip((person for _, person in inside), segment(inside)))
+    return [(frame, [bodies[person] for person in frame.people]) for window in windows for frame in window]
+
+
+def _ends(window: Sequence[Frame]) -> list[Frame]:
+    return [*window[:1], *window[1:][-1:]]
+
+
+def _no_body(fault: str) -> Body:
+    return Body(np.zeros((SIZE_PX, SIZE_PX), np.uint8), None, None, np.empty(0), 1, fault)
+
+
 def make_body(cutout: Cutout, frame: Frame, person: Person, settings: MaskSettings, with_grey: bool) -> Body:
     mask, main_share = clean_mask(cutout.mask)
     if (normalised := normalise(mask)) is None:
-        return Body(np.zeros((SIZE_PX, SIZE_PX), np.uint8), None, None, np.empty(0), 1, "empty mask")
+        return _no_body("empty mask")
     _, alignment = normalised
     # Averaged down: the benchmarks' cubic sampling leaves a ragged outline once it is binary.
     silhouette = cv2.threshold(alignment.move_image(mask), 127, 255, cv2.THRESH_BINARY)[1]

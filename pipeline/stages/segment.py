@@ -15,6 +15,7 @@ from gaitlu.pipeline.video.picture import Crop, Picture
 BOX_MARGIN = 0.1  # on each side, as a share of the box. Detectors clip hands and feet.
 MASK_HEIGHT_PX = 192  # three times the silhouette: finer changes nothing after normalisation
 # As shares of the box's height:
+_STRIP_MARGIN = 0.05  # above and below the box
 _BOX_SLACK = 0.02  # a body may be this far outside its box
 _STRIDE_SLACK = 0.04  # the least room for feet, which reach out of an interpolated box in mid-stride
 _LEGS_FROM = 0.62
@@ -42,13 +43,12 @@ class SegmenterSpec:
     """A model's first output is logits [classes, height, width], with one class if it knows only people.
 
     If `joints` are given, its second is landmarks [N, (x, y, z, visibility logit, ...)] on the canvas, and its third
-    the probability that a person is there.
+    the probability that a person is there. It then sees a strip around the person, with their neighbours painted out.
     """
 
     canvas: tuple[int, int]
     stretch: bool = False
     person_class: int = 0
-    strip_px: int | None = None  # a narrower, faster canvas, which is used in its place
     joints: tuple[int, ...] | None = None  # the landmarks that are COCO's 17 joints
 
 
@@ -80,9 +80,9 @@ class Segmenter:
 
     def _crop(self, picture: Picture, box: np.ndarray, neighbours: np.ndarray) -> Crop:
         spec = self._spec
-        if spec.strip_px is None:
+        if spec.joints is None:
             return Crop.fitted(picture, grown(box, BOX_MARGIN, picture.bounds), spec.canvas, spec.stretch)
-        crop = _strip(picture, box, (spec.strip_px, spec.canvas[1]))
+        crop = _strip(picture, box, spec.canvas)
         return replace(crop, greyed=_not_the_person(crop, box, neighbours))
 
     def _read(
@@ -125,7 +125,7 @@ class Segmenter:
 def _strip(picture: Picture, box: np.ndarray, canvas: tuple[int, int]) -> Crop:
     """The box in the middle of a narrow canvas. A long stride is squeezed to fit, which the model hardly minds."""
     width, height = box[2:] - box[:2]
-    rows = height * (1 + 2 * BOX_MARGIN)
+    rows = height * (1 + 2 * _STRIP_MARGIN)
     size = np.array([max(rows * canvas[0] / canvas[1], width + 2 * _STRIDE_SLACK * height), rows])
     corner, scale = (box[:2] + box[2:] - size) / 2, canvas / size
     # What lies outside the picture stays grey. Edges are even, so they are whole pixels in a half-size output.
@@ -171,5 +171,5 @@ def _doubt(joints: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     off_skeleton = np.full(shape, 255, np.uint8)
     cv2.polylines(off_skeleton, lines, False, 0)
     cv2.fillPoly(off_skeleton, [np.rint(joints[_TORSO]).astype(np.int32)], 0)
-    heights = cv2.distanceTransform(off_skeleton, cv2.DIST_L2, 3) * np.float32((1 + 2 * BOX_MARGIN) / shape[0])
+    heights = cv2.distanceTransform(off_skeleton, cv2.DIST_L2, 3) * np.float32((1 + 2 * _STRIP_MARGIN) / shape[0])
     return (_DOUBT_PER_HEIGHT * (heights - _LIMB_RADIUS)).clip(0, _MAX_DOUBT)

@@ -10,6 +10,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+import lap
 import numpy as np
 from pydantic import Field
 
@@ -126,8 +127,6 @@ def _continue_tracks(
     tracks: list[_Track], frame: Frame, last_s: float, colours: np.ndarray, settings: TrackSettings
 ) -> dict[int, _Track]:
     """Move the tracks on to this frame, and give the track that each detection continues, by its row."""
-    from scipy.optimize import linear_sum_assignment  # slow to import, which a build's driver need not do
-
     assert frame.detections is not None
     for track in tracks:
         track.predict(frame.time_s - last_s, frame.camera)
@@ -146,8 +145,8 @@ def _continue_tracks(
     owners = {}
     for candidates in (strong, ~strong):
         scores = likeness * candidates
-        for place, row in zip(*linear_sum_assignment(scores, maximize=True)):
-            if scores[place, row] > 0:
+        for place, row in enumerate(lap.lapjv(-scores, extend_cost=True)[1].tolist()):
+            if row >= 0 and scores[place, row] > 0:
                 tracks[place].update(boxes[row], colours[row], frame.time_s, np.delete(inside[:, row], place).any())
                 owners[row], likeness[place] = tracks[place], 0
     return owners

@@ -41,7 +41,7 @@ def works(*command):
 
 
 def test_a_local_build_stays_on_loopback_and_ignores_the_users_modules(tmp_path, videos, contents, expected):
-    for name in ("pipeline", "training", "scipy", "av"):
+    for name in ("pipeline", "training", "lap", "av"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own module was imported')")
     prefix = []
     if works("unshare", "-rn", "ip", "link", "set", "lo", "up"):  # if this test fails, it still reaches nobody
@@ -137,9 +137,7 @@ def test_a_build_that_is_killed_or_stopped_resumes_to_the_same_sequences(tmp_pat
                     assert status == 1 and build.log.read_text().splitlines()[-1].startswith("Error: Stopped")
                     assert "Traceback" not in build.log.read_text()
                     assert not (tmp_path / "dataset.ledger/downloads").exists()
-                # After a kill, Ray's two agents spend a minute trying to report it.
-                spared = ("ray::DashboardAgent", "ray::RuntimeEnvAgent") if number == signal.SIGKILL else ()
-                wait_for(lambda spared=spared: not build.family(except_for=spared))
+                wait_for(lambda: not build.family())
     finally:
         go_on.set()
     (tmp_path / "dataset.ledger/downloads/crashed").mkdir(parents=True)

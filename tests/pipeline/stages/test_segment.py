@@ -17,7 +17,7 @@ def cut(painted, person, neighbours=()):
     image = np.zeros((480, 640, 3), np.uint8)
     for left, top, right, bottom in np.array(painted, int):
         image[top:bottom, left:right] = 255
-    segmenter = Segmenter(SegmenterSpec((256, 256), strip_px=128, joints=tuple(range(17))), white_is_person)
+    segmenter = Segmenter(SegmenterSpec((128, 256), joints=tuple(range(17))), white_is_person)
     (cutout,) = segmenter([(picture_of(image), person)], [np.reshape(neighbours, (-1, 4))])
     points = np.argwhere(cutout.mask)[:, ::-1] * (cutout.region[2:] - cutout.region[:2]) / cutout.mask.shape[::-1]
     return np.concatenate([points.min(axis=0), points.max(axis=0)]) + np.tile(cutout.region[:2], 2)

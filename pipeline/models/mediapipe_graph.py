@@ -3,17 +3,21 @@
 No weight is trained or fitted here. Both changes follow from the graph itself.
 """
 
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import openvino
 import openvino.opset13 as ops
 
-from gaitlu.pipeline.models.network import openvino_core
+from gaitlu.pipeline.models.export_cache import Export, run_export
+from gaitlu.pipeline.models.network import Graph, last_line, openvino_core
+from gaitlu.pipeline.stages.segment import SegmenterSpec
 from gaitlu.pipeline.video.picture import PAD_GREY
 
 SIZE_PX = 256
-STRIP = (96, 224)  # width, height: the middle of the square, which an upright person fills
+STRIP = (112, 224)  # width, height: the middle of the square, which an upright person fills
 # Nose, eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, left before right.
 COCO_JOINTS = (0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28)
 _MASK, _LANDMARKS, _PRESENCE = "Identity_2", "Identity", "Identity_1"
@@ -108,3 +112,16 @@ def _size(features: Any) -> np.ndarray:
 
 def _nodes_of(output: Any, image: Any) -> list[Any]:
     return list(openvino.Model([output], [image]).get_ordered_ops())
+
+
+def _export(path: Path) -> Export:
+    try:
+        model = rewire(openvino_core().read_model(path))
+    except RuntimeError as error:
+        raise ValueError(last_line(error)) from None
+    graph = Graph.of(model, channels_first=False, mean=[0, 0, 0], std=[1, 1, 1])
+    return asdict(SegmenterSpec(STRIP, joints=COCO_JOINTS)), graph
+
+
+if __name__ == "__main__":
+    run_export(_export)

@@ -32,6 +32,11 @@ def openvino_core() -> Any:
     return openvino.Core()
 
 
+def last_line(error: Exception) -> str:
+    """The cause of an error of OpenVINO's, which starts with its own source lines."""
+    return str(error).strip().rpartition("\n")[2]
+
+
 @dataclass(frozen=True)
 class Graph:
     """An OpenVINO model as bytes, so that it can travel to any node. Its input is uint8 RGB [1, height, width, 3]."""

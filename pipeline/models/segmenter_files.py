@@ -9,11 +9,13 @@ import numpy as np
 import yaml
 
 from gaitlu.pipeline.errors import GaitluError, SettingsError
-from gaitlu.pipeline.models.network import Graph, openvino_core
-from gaitlu.pipeline.models.weights import MAX_WEIGHTS_BYTES
+from gaitlu.pipeline.models.export_cache import cached_export
+from gaitlu.pipeline.models.network import Graph, last_line, openvino_core
+from gaitlu.pipeline.models.weights import MAX_WEIGHTS_BYTES, digest
 from gaitlu.pipeline.stages.segment import SegmenterSpec, SegmentSettings
 
 _PADDLESEG_SIZE_PX = (192, 192)
+_MEDIAPIPE_EXPORT_VERSION = 1  # raise it with any change to `mediapipe_graph`
 _HALF = (0.5, 0.5, 0.5)
 
 
@@ -29,15 +31,13 @@ def read_segmenter(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec
             archive.extractall(folder)
             return _read_paddleseg(Path(folder), settings)
     except (RuntimeError, ValueError, zipfile.BadZipFile, yaml.YAMLError) as error:
-        cause = str(error).strip().rpartition("\n")[2]  # OpenVINO starts with its own source lines
-        raise GaitluError(f"Cannot use {path} as a segmenter: {cause}") from None
+        raise GaitluError(f"Cannot use {path} as a segmenter: {last_line(error)}") from None
 
 
 def _read_mediapipe(path: Path) -> tuple[SegmenterSpec, Graph]:
-    from gaitlu.pipeline.models.mediapipe_graph import COCO_JOINTS, STRIP, rewire
-
-    graph = Graph.of(rewire(openvino_core().read_model(path)), channels_first=False, mean=[0, 0, 0], std=[1, 1, 1])
-    return SegmenterSpec(STRIP, joints=COCO_JOINTS), graph
+    key = f"{digest(path)[:32]}-v{_MEDIAPIPE_EXPORT_VERSION}"
+    spec, graph = cached_export(key, "gaitlu.pipeline.models.mediapipe_graph", path, "segmenter")
+    return SegmenterSpec(tuple(spec["canvas"]), joints=tuple(spec["joints"])), graph
 
 
 def _read_paddleseg(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec, Graph]:

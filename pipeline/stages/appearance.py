@@ -21,7 +21,7 @@ def mask_colours(picture: Picture, region: np.ndarray, mask: np.ndarray) -> np.n
     """Of the pixels under a mask that covers `region` and is not empty."""
     left, top, width, height = cv2.boundingRect(mask)
     scale = (region[2:] - region[:2]) / mask.shape[::-1]
-    body = np.tile(region[:2], 2) + np.array([left, top, left + width, top + height]) * np.tile(scale, 2)
+    body = (region[:2] + np.array([[left, top], [left + width, top + height]]) * scale).ravel()
     inside = cv2.resize(mask[top : top + height, left : left + width], (_COLUMNS, _BANDS * _BAND_ROWS)) > 127
     return _colours(picture, body, inside.reshape(_BANDS, -1))
 
@@ -36,9 +36,10 @@ def _colours(picture: Picture, region: np.ndarray, inside: np.ndarray | None) ->
     pixels = picture.yuv(region, _COLUMNS, _BANDS * _BAND_ROWS).reshape(_BANDS, -1, 3)
     counts = np.full(_BANDS, pixels.shape[1])
     if inside is not None:
-        pixels[~inside], counts = 255, inside.sum(axis=1)  # they sort to the end
+        pixels |= ~inside[..., None] * np.uint8(255)  # they sort to the end
+        counts = inside.sum(axis=1)
     ranks = (counts[:, None] * _QUANTILES).astype(int)
-    colours = np.sort(pixels, axis=1)[np.arange(_BANDS)[:, None], ranks].astype(np.float32)
+    colours = np.sort(pixels, axis=1, kind="stable")[np.arange(_BANDS)[:, None], ranks].astype(np.float32)
     colours[..., 0] = 20 * np.sqrt(colours[..., 0])  # a few levels tell dark coats apart, and mean nothing on white
     colours[..., 1:] *= _CHROMA_WEIGHT
     return colours.ravel() / ranks.size

@@ -24,8 +24,15 @@ _LIMB_RADIUS = 0.06
 # limit. A coat or a bag is sure enough to stay; the edge of a neighbour is not.
 _DOUBT_PER_HEIGHT, _MAX_DOUBT = 150, 8
 _NEIGHBOUR_DOUBT = 1.5  # and this much more inside a neighbour's box
-_HEAD, _SHOULDERS, _TORSO = [3, 4], [5, 6], [5, 6, 12, 11]
-_ARMS, _LEGS = [[5, 7, 9], [6, 8, 10]], [[11, 13, 15], [12, 14, 16]]
+# The points of a stick figure, as weighted sums of the joints: the neck, four limbs with a hand or a foot, the torso.
+_JOINT = np.eye(17)
+_FIGURE = np.vstack(
+    [
+        [_JOINT[[3, 4]].mean(axis=0), _JOINT[[5, 6]].mean(axis=0)],
+        *([*_JOINT[[top, top + 2, top + 4]], 1.25 * _JOINT[top + 4] - 0.25 * _JOINT[top + 2]] for top in (5, 6, 11, 12)),
+        _JOINT[[5, 6, 12, 11]],
+    ]
+)
 
 
 class SegmentSettings(Settings):
@@ -94,20 +101,20 @@ class Segmenter:
         presence: np.ndarray | None = None,
     ) -> Cutout:
         margin = self._margin(scores.astype(np.float32))
-        output_scale = np.tile(np.divide(margin.shape[::-1], crop.canvas), 2)
+        output_scale = np.divide(margin.shape[::-1] * 2, crop.canvas * 2)  # (x, y, x, y)
         size, place = mask_size(crop.region), np.array(crop.place)
         joints, confidence, certainty = None, 1.0, None
         if self._spec.joints is not None and landmarks is not None and presence is not None:
             chosen = landmarks.astype(float)[list(self._spec.joints)]
-            for left, top, right, bottom in np.rint(np.reshape(crop.greyed, (-1, 4)) * output_scale).astype(int):
+            for left, top, right, bottom in _whole(np.array(crop.greyed).reshape(-1, 4) * output_scale):
                 margin[top:bottom, left:right] = -_MAX_DOUBT
-            for left, top, right, bottom in np.rint(_on_canvas(crop, neighbours) * output_scale).astype(int):
+            for left, top, right, bottom in _whole(_on_canvas(crop, neighbours) * output_scale):
                 margin[top:bottom, left:right] -= _NEIGHBOUR_DOUBT
             margin -= _doubt(chosen[:, :2] * output_scale[:2], margin.shape)
             points = (chosen[:, :2] - place[:2]) * size / (place[2:] - place[:2])
             visibility = 0.5 + 0.5 * np.tanh(chosen[:, 3] / 2)  # the sigmoid, without overflow
             joints, confidence = np.column_stack([points, visibility]), float(presence.item())
-            certainty = float(np.count_nonzero(margin > 2) / np.maximum(np.count_nonzero(margin > -2), 1))
+            certainty = float(np.count_nonzero(margin > 2) / max(1, int(np.count_nonzero(margin > -2))))
         left, top, right, bottom = np.rint(place * output_scale).astype(int)
         mask = cv2.compare(cv2.resize(margin[top:bottom, left:right], size), np.zeros(1), cv2.CMP_GT)
         return Cutout(mask, crop.region, joints, confidence, certainty)
@@ -150,26 +157,28 @@ def _not_the_person(crop: Crop, box: np.ndarray, neighbours: np.ndarray) -> tupl
     )
     lows, highs = np.maximum(around[:, None, :2], neighbours[:, :2]), np.minimum(around[:, None, 2:], neighbours[:, 2:])
     boxes = np.concatenate([beside_body, np.concatenate([lows, highs], axis=2).reshape(-1, 4)])
-    rectangles = np.rint(_on_canvas(crop, boxes)).astype(int).tolist()
-    return tuple((x0, y0, x1, y1) for x0, y0, x1, y1 in rectangles if x0 < x1 and y0 < y1)
+    return tuple(_whole(_on_canvas(crop, boxes)))
+
+
+def _whole(boxes: np.ndarray) -> list[tuple[int, int, int, int]]:
+    """Boxes [N, 4] in whole pixels, without the empty ones."""
+    return [(x0, y0, x1, y1) for x0, y0, x1, y1 in np.rint(boxes).astype(int).tolist() if x0 < x1 and y0 < y1]
 
 
 def _on_canvas(crop: Crop, boxes: np.ndarray) -> np.ndarray:
     """Boxes [N, 4] in display pixels, as the parts of the canvas that they cover."""
-    place = np.reshape(crop.place, (2, 2))
+    place = np.array(crop.place).reshape(2, 2)
     scale = (place[1] - place[0]) / (crop.region[2:] - crop.region[:2])
-    return ((boxes.reshape(-1, 2, 2) - crop.region[:2]) * scale + place[0]).clip(0, crop.canvas).reshape(-1, 4)
+    corners = (boxes.reshape(-1, 2) - crop.region[:2]) * scale + place[0]
+    return np.minimum(np.maximum(corners, 0), crop.canvas).reshape(-1, 4)
 
 
 def _doubt(joints: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Logits to take from each pixel of a mask for lying far from the joints [17, (x, y)]."""
-    joints = np.nan_to_num(joints).clip(-shape[0], 2 * shape[0])
-    neck = [joints[_HEAD].mean(axis=0), joints[_SHOULDERS].mean(axis=0)]
-    limbs = joints[_ARMS + _LEGS]
-    hands_and_feet = limbs[:, 2:] + 0.25 * (limbs[:, 2:] - limbs[:, 1:2])
-    lines = [np.rint(line).astype(np.int32) for line in (neck, *np.concatenate([limbs, hands_and_feet], axis=1))]
+    points = np.rint(_FIGURE @ np.fmin(np.fmax(joints, -shape[0]), 2 * shape[0])).astype(np.int32)  # and no NaN
     off_skeleton = np.full(shape, 255, np.uint8)
-    cv2.polylines(off_skeleton, lines, False, 0)
-    cv2.fillPoly(off_skeleton, [np.rint(joints[_TORSO]).astype(np.int32)], 0)
-    heights = cv2.distanceTransform(off_skeleton, cv2.DIST_L2, 3) * np.float32((1 + 2 * _STRIP_MARGIN) / shape[0])
-    return (_DOUBT_PER_HEIGHT * (heights - _LIMB_RADIUS)).clip(0, _MAX_DOUBT)
+    cv2.polylines(off_skeleton, [points[:2], *points[2:-4].reshape(4, 4, 2)], False, 0)
+    cv2.fillPoly(off_skeleton, [points[-4:]], 0)
+    doubt_per_px = _DOUBT_PER_HEIGHT * (1 + 2 * _STRIP_MARGIN) / shape[0]
+    distances = cv2.distanceTransform(off_skeleton, cv2.DIST_L2, 3)
+    return (doubt_per_px * distances - _DOUBT_PER_HEIGHT * _LIMB_RADIUS).clip(0, _MAX_DOUBT)

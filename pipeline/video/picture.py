@@ -98,11 +98,16 @@ class Picture:
     def sample(self, region: np.ndarray, width: int, height: int, plane: int = 0) -> np.ndarray:
         """A region (left, top, right, bottom) of one plane, scaled to uint8 [height, width]."""
         source = self.planes[plane]
-        step_x, step_y = (region[2] - region[0]) / width, (region[3] - region[1]) / height
+        left, top, right, bottom = region.tolist()  # at this size, plain floats are several times faster than NumPy
+        step_x, step_y = (right - left) / width, (bottom - top) / height
+        first_x, first_y = left + step_x / 2, top + step_y / 2
         # OpenCV puts whole coordinates at pixel centres, hence the halves.
-        to_display = [[step_x, 0, region[0] + step_x / 2], [0, step_y, region[1] + step_y / 2], [0, 0, 1]]
-        matrix = self.to_stored @ to_display * [[source.shape[1]], [source.shape[0]]]
-        matrix[:, 2] -= 0.5
+        matrix = np.array(
+            [
+                (size * x * step_x, size * y * step_y, size * (x * first_x + y * first_y + offset) - 0.5)
+                for size, (x, y, offset) in zip(source.shape[::-1], self.to_stored.tolist())
+            ]
+        )
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(source, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 

@@ -72,7 +72,7 @@ def main() -> None:
             shutil.copyfile(material / name, folder / name)
         (folder / "segmenter.pickle").write_bytes(pickle.dumps(prepare_models(SETTINGS, models_dir, "cuda").segmenter))
         write_clip(material / CLIP, folder / "clip.mp4")
-        on_cpu = Models(prepare_models(SETTINGS.changed({"detect.int8": False}), models_dir))
+        on_cpu = Models(prepare_models(SETTINGS.changed({"detect.int8": False, "segment.int8": False}), models_dir))
         np.savez(folder / "reference.npz", **kept(on_cpu, folder / "clip.mp4"))
         archive = Path(shutil.make_archive(str(folder), "zip", folder))
         if (size := archive.stat().st_size) > MAX_BYTES:

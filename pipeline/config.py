@@ -15,7 +15,7 @@ from gaitlu.pipeline.video.decode import VideoSettings
 
 # Raise this with any change that makes the same video and settings give other sequences. A dataset records it, and a
 # build refuses to add to one made under other rules.
-RULES_VERSION = 2
+RULES_VERSION = 3
 
 
 class ViewSettings(Settings):

@@ -1,4 +1,4 @@
-"""Post-training quantisation of a detector's convolutions, which nearly halves its time on a processor without bf16."""
+"""Post-training quantisation of convolutions, for processors without bf16."""
 
 import platform
 from collections.abc import Callable, Sequence
@@ -13,6 +13,8 @@ _WEIGHT_STEPS = 63  # 7 bits: without VNNI, sums of two 8-bit products saturate
 _PICTURES = 12  # the last third only checks the result
 _CONFIDENT = 0.25
 _MAX_SCORE_ERROR = 0.04  # the mean, over confident detections. yolov8n's is 0.02.
+_BLOTCH_HEADROOM = 1.3  # for tensors that nothing bounds
+_MIN_POINTWISE_WEIGHTS = 9000
 
 
 def int8_is_faster() -> bool:
@@ -35,7 +37,7 @@ def calibration_pictures(photographs: Sequence[np.ndarray], size_px: int) -> lis
 def quantised_if_faithful(model: Any, pictures: list[np.ndarray], scores: Callable[[np.ndarray], np.ndarray]) -> Any:
     """The model in int8, or the model itself if its `scores` would move. Not every network bears quantisation."""
     split = len(pictures) * 2 // 3
-    candidate = quantised(model, pictures[:split])
+    candidate = quantised(model, pictures[:split], _is_hidden_convolution)
     before, after = (
         np.concatenate([scores(output) for output, *_ in _outputs(each, pictures[split:])])
         for each in (model, candidate)
@@ -44,16 +46,31 @@ def quantised_if_faithful(model: Any, pictures: list[np.ndarray], scores: Callab
     return candidate if len(errors) and errors.mean() <= _MAX_SCORE_ERROR else model
 
 
-def quantised(original: Any, pictures: list[np.ndarray]) -> Any:
-    """Weights get a scale for each output channel, and activations one for each tensor, from their range on `pictures`.
+def with_int8_pointwise(model: Any) -> Any:
+    """For MediaPipe. Its depthwise and finest layers gain nothing from int8, and would blur the mask.
 
-    Convolutions that no activation follows give the boxes and scores themselves, and stay as they are.
+    ReLU6 bounds its activations, so blotches of random colour calibrate it as well as photographs do.
     """
+    height, width = list(model.input().shape)[1:3]
+    random = np.random.default_rng(0)
+    blotches = [random.integers(0, 256, (4 + 3 * step, 2 + 2 * step, 3), np.uint8) for step in range(16)]
+    pictures = [
+        cv2.resize(each, (width, height), interpolation=(cv2.INTER_NEAREST, cv2.INTER_LINEAR)[number % 2])[None]
+        for number, each in enumerate(blotches)
+    ]
+    return quantised(model, pictures, _is_large_pointwise, _BLOTCH_HEADROOM)
+
+
+def quantised(original: Any, pictures: list[np.ndarray], is_chosen: Callable[[Any], bool], headroom: float = 1) -> Any:
+    """Weights get a scale for each output channel, and activations one for each tensor, from their range on `pictures`."""
     import openvino
     import openvino.opset13 as ops
     from openvino.passes import ConstantFolding, Manager
 
     model = original.clone()
+    for node in model.get_ordered_ops():
+        for mark in list(node.get_rt_info()):  # these keep half-precision weights from being folded
+            del node.get_rt_info()[mark]
     passes = Manager()
     passes.register_pass(ConstantFolding())
     passes.run_passes(model)
@@ -62,7 +79,7 @@ def quantised(original: Any, pictures: list[np.ndarray]) -> Any:
             _split_before_convolving(node)
     model.validate_nodes_and_infer_types()
     readers: dict[Any, list[Any]] = {}  # of each tensor
-    for node in filter(_is_hidden_convolution, model.get_ordered_ops()):
+    for node in filter(is_chosen, model.get_ordered_ops()):
         readers.setdefault(node.input_value(0), []).append(node)
     if not readers:
         return original
@@ -72,8 +89,9 @@ def quantised(original: Any, pictures: list[np.ndarray]) -> Any:
     ]
     for (tensor, convolutions), statistics in zip(readers.items(), zip(*seen)):
         lows, highs, means = zip(*statistics)
-        low = min(*lows, 0)
-        step = max(max(highs) - low, 1e-6) / 255
+        spare = 1 if tensor.node.get_type_name() == "Clamp" else headroom
+        low = spare * min(*lows, 0)
+        step = max(spare * max(highs) - low, 1e-6) / 255
         low = np.floor(low / step) * step  # so that zero, the padding, is exact
         limits = np.float32(low), np.float32(low + 255 * step)
         rounded = ops.fake_quantize(tensor, *limits, *limits, 256)
@@ -113,7 +131,22 @@ def _split_before_convolving(split: Any) -> None:
 
 
 def _is_hidden_convolution(node: Any) -> bool:
-    """A 2-D convolution with stored weights, then a stored bias, then SiLU or ReLU."""
+    """SiLU or ReLU follows it. A detector's other convolutions give the boxes and scores themselves."""
+    return _is_plain_convolution(node) and any(
+        reader.get_type_name() in ("Sigmoid", "Swish", "Relu") for reader in _readers(_readers(node)[0])
+    )
+
+
+def _is_large_pointwise(node: Any) -> bool:
+    if not _is_plain_convolution(node):
+        return False
+    outputs, inputs, *kernel = node.input_value(1).shape
+    # The smallest feature maps lead to the landmarks, and take no time.
+    return kernel == [1, 1] and outputs * inputs >= _MIN_POINTWISE_WEIGHTS and node.output(0).shape[2] > 4
+
+
+def _is_plain_convolution(node: Any) -> bool:
+    """A 2-D convolution with stored weights, then a stored bias."""
     if node.get_type_name() != "Convolution" or len(node.get_output_partial_shape(0)) != 4:
         return False
     bias, *others = _readers(node)
@@ -121,7 +154,6 @@ def _is_hidden_convolution(node: Any) -> bool:
         not others
         and bias.get_type_name() == "Add"
         and all(each.input_value(1).node.get_type_name() == "Constant" for each in (node, bias))
-        and any(reader.get_type_name() in ("Sigmoid", "Swish", "Relu") for reader in _readers(bias))
     )
 
 

@@ -12,7 +12,9 @@ import openvino
 import openvino.opset13 as ops
 
 from gaitlu.pipeline.models.export_cache import Export, run_export
+from gaitlu.pipeline.models.int8 import with_int8_pointwise
 from gaitlu.pipeline.models.network import Graph, last_line, openvino_core
+from gaitlu.pipeline.models.weights import SEGMENTERS, digest
 from gaitlu.pipeline.stages.segment import SegmenterSpec
 from gaitlu.pipeline.video.picture import PAD_GREY
 
@@ -21,14 +23,20 @@ STRIP = (112, 224)  # width, height: the middle of the square, which an upright 
 # Nose, eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, left before right.
 COCO_JOINTS = (0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28)
 _MASK, _LANDMARKS, _PRESENCE = "Identity_2", "Identity", "Identity_1"
-# Deeper features reach further. So the last block on a feature map of each side widens the strip, in the square's pixels.
-_WINDOWS = {32: (128, 256), 16: (192, 256), 8: (256, 256)}
+# Deep features reach beyond the person, and further in a deeper model. So the last block on a feature map of each side
+# widens the strip to a window, given in the square's pixels. These are the narrowest that cost no IoU on Penn-Fudan.
+Windows = dict[int, tuple[int, int]]
+_WINDOWS: dict[str, Windows] = {
+    SEGMENTERS["mediapipe-lite"].sha256 or "": {32: (128, 256), 16: (192, 256), 8: (256, 256)},
+    SEGMENTERS["mediapipe-full"].sha256 or "": {32: (192, 256), 8: (256, 256)},
+}
+_SAFE_WINDOWS = {32: (256, 256)}
 # Turns a kernel of three taps into its equal at half the resolution. There an outer tap falls halfway between two
 # pixels, so each of them gets half of its weight.
 _FINE_TO_COARSE = np.array([[0.5, 0, 0], [0.5, 1, 0.5], [0, 0, 0.5]], np.float32)
 
 
-def rewire(original: Any) -> Any:
+def rewire(original: Any, windows: Windows) -> Any:
     """Takes the strip as RGB [1, height, width, 3] from 0 to 1. Gives half-size mask logits, landmarks and presence."""
     names = {output.any_name for output in original.outputs}
     if not {_MASK, _LANDMARKS, _PRESENCE} <= names or list(original.input().shape) != [1, SIZE_PX, SIZE_PX, 3]:
@@ -36,7 +44,7 @@ def rewire(original: Any) -> Any:
     mask, landmarks, presence = (original.output(name).node.input_value(0) for name in (_MASK, _LANDMARKS, _PRESENCE))
     image = original.get_parameters()[0]
     _halve_mask_head(_nodes_of(mask, image))
-    _narrow_to_strip(mask, landmarks, image)
+    _narrow_to_strip(mask, landmarks, image, windows)
     corner = np.array([*(SIZE_PX - np.array(STRIP)) / 2, 0, 0, 0], np.float32)
     outputs = [ops.transpose(mask, [0, 3, 1, 2]), ops.subtract(ops.reshape(landmarks, [1, -1, 5], False), corner)]
     model = openvino.Model([*(node.output(0) for node in outputs), presence], [image])
@@ -54,9 +62,16 @@ def _halve_mask_head(nodes: list[Any]) -> None:
                 ops.matmul(_FINE_TO_COARSE, node.input_value(1), False, False), _FINE_TO_COARSE, False, True
             )
             node.input(1).replace_source_output(kernel.output(0))
+    # Vector code fills eight output channels at once, and the logits have one. Channel by channel is twice as fast.
+    last = [node for node in nodes if node.get_type_name() == "Convolution"][-1]
+    channels, ones = last.input_value(0).shape[1], [1, 1]
+    kernels = ops.reshape(last.input_value(1), [channels, 1, 1, 3, 3], False)
+    filtered = ops.group_convolution(last.input_value(0), kernels, ones, ones, ones, ones)
+    total = ops.convolution(filtered, np.ones((1, channels, 1, 1), np.float32), ones, [0, 0], [0, 0], ones)
+    last.output(0).replace(total.output(0))
 
 
-def _narrow_to_strip(mask: Any, landmarks: Any, image: Any) -> None:
+def _narrow_to_strip(mask: Any, landmarks: Any, image: Any, windows: Windows) -> None:
     """Most of the square around an upright person is grey padding, whose features are always the same.
 
     So the layers run on the middle alone. Where it widens, precomputed features of grey fill the sides.
@@ -70,12 +85,12 @@ def _narrow_to_strip(mask: Any, landmarks: Any, image: Any) -> None:
         and node.get_type_name() == "Convolution"
         and node.output(0).shape[1] > node.input_value(0).shape[1]
     }
-    inputs = [last_blocks[side].input_value(0) for side in _WINDOWS]
+    inputs = [last_blocks[side].input_value(0) for side in windows]
     on_grey = openvino_core().compile_model(
         openvino.Model(inputs, [image]), "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     )
     greys = on_grey([np.full(image.shape, PAD_GREY / 255, np.float32)]).to_tuple()
-    to_widen = {last_blocks[side].name: (grey, _WINDOWS[side]) for side, grey in zip(_WINDOWS, greys)}
+    to_widen = {last_blocks[side].name: (grey, window) for (side, window), grey in zip(windows.items(), greys)}
     image.set_partial_shape(openvino.PartialShape([1, STRIP[1], STRIP[0], 3]))
     for node in nodes:
         if node.name in to_widen:
@@ -114,12 +129,15 @@ def _nodes_of(output: Any, image: Any) -> list[Any]:
     return list(openvino.Model([output], [image]).get_ordered_ops())
 
 
-def _export(path: Path) -> Export:
+def _export(path: Path, int8: int) -> Export:
+    measured = _WINDOWS.get(digest(path))  # a model that nobody has scored gets neither narrow windows nor int8
     try:
-        model = rewire(openvino_core().read_model(path))
+        model = rewire(openvino_core().read_model(path), measured or _SAFE_WINDOWS)
     except RuntimeError as error:
         raise ValueError(last_line(error)) from None
     graph = Graph.of(model, channels_first=False, mean=[0, 0, 0], std=[1, 1, 1])
+    if int8 and measured:
+        graph = Graph.saved(with_int8_pointwise(graph.model(STRIP)))
     return asdict(SegmenterSpec(STRIP, joints=COCO_JOINTS)), graph
 
 

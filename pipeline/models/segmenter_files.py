@@ -19,10 +19,10 @@ _MEDIAPIPE_EXPORT_VERSION = 1  # raise it with any change to `mediapipe_graph`
 _HALF = (0.5, 0.5, 0.5)
 
 
-def read_segmenter(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec, Graph]:
+def read_segmenter(path: Path, settings: SegmentSettings, int8: bool) -> tuple[SegmenterSpec, Graph]:
     try:
         if path.suffix.lower() == ".tflite":
-            return _read_mediapipe(path)
+            return _read_mediapipe(path, int8)
         if path.suffix.lower() != ".zip":
             return _read_paddleseg(path, settings)
         with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
@@ -34,9 +34,9 @@ def read_segmenter(path: Path, settings: SegmentSettings) -> tuple[SegmenterSpec
         raise GaitluError(f"Cannot use {path} as a segmenter: {last_line(error)}") from None
 
 
-def _read_mediapipe(path: Path) -> tuple[SegmenterSpec, Graph]:
-    key = f"{digest(path)[:32]}-v{_MEDIAPIPE_EXPORT_VERSION}"
-    spec, graph = cached_export(key, "gaitlu.pipeline.models.mediapipe_graph", path, "segmenter")
+def _read_mediapipe(path: Path, int8: bool) -> tuple[SegmenterSpec, Graph]:
+    key = f"{digest(path)[:32]}{'-int8' * int8}-v{_MEDIAPIPE_EXPORT_VERSION}"
+    spec, graph = cached_export(key, "gaitlu.pipeline.models.mediapipe_graph", path, "segmenter", int(int8))
     return SegmenterSpec(tuple(spec["canvas"]), joints=tuple(spec["joints"])), graph
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gaitlu.pipeline.models.int8 import int8_is_faster
 from gaitlu.pipeline.models.layers import LayerGraph, to_layers
 from gaitlu.pipeline.models.network import CpuNetwork, Graph
 from gaitlu.pipeline.models.sam import SamCheckpoint, SamSegmenter, load_sam, read_sam, sam_canvas
@@ -55,7 +56,7 @@ def prepare_segmenter(
 
 
 def _prepare_graph(path: Path, settings: SegmentSettings, for_torch: bool) -> PreparedGraph:
-    spec, graph = read_segmenter(path, settings)
+    spec, graph = read_segmenter(path, settings, settings.int8 and not for_torch and int8_is_faster())
     if not for_torch:
         return PreparedGraph(spec, graph)
     return PreparedGraph(spec, to_layers(graph.model(spec.canvas)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from footage import smooth_image
-from gaitlu.pipeline.models.int8 import calibration_pictures, quantised, quantised_if_faithful
+from gaitlu.pipeline.models.int8 import calibration_pictures, quantised_if_faithful
 from gaitlu.pipeline.models.network import openvino_core
 
 PHOTOGRAPHS = [smooth_image(seed) for seed in range(3)]
@@ -30,7 +30,7 @@ def output(model, picture):
 
 def test_hidden_convolutions_become_int8_and_give_nearly_the_same_on_a_new_picture_and_size():
     model, picture = small_network(), smooth_image(9, 80, 48)[None]
-    small = quantised(model, calibration_pictures(PHOTOGRAPHS, 64))
+    small = quantised_if_faithful(model, calibration_pictures(PHOTOGRAPHS, 64), lambda scores: 1 + scores.ravel())
     assert sum(node.get_type_name() == "FakeQuantize" for node in small.get_ops()) == 2
     exact = output(model, picture)
     assert 0 < np.abs(output(small, picture) - exact).mean() < 0.05 * exact.std()

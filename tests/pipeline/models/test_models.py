@@ -115,7 +115,7 @@ def test_a_folder_or_its_zip_is_scaled_as_its_deploy_file_says(tmp_path):
         for file in folder.iterdir():
             archive.write(file, f"export/{file.name}")
     for path in (folder, tmp_path / "export.zip"):
-        assert read_segmenter(path, SegmentSettings())[0].canvas == (96, 128)
+        assert read_segmenter(path, SegmentSettings(), int8=False)[0].canvas == (96, 128)
         assert found_share(path, red=170) == pytest.approx(1, abs=0.1)
 
 

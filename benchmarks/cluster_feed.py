@@ -25,9 +25,9 @@ from gaitlu.building.build import build
 from gaitlu.cluster import machines, pool
 from gaitlu.cluster.local_ray import local_ray
 from gaitlu.cluster.tasks import FoundWalk, SpanRequest, SpanResult
-from gaitlu.ledger.database import SpanRecord
 from gaitlu.ledger.trajectory import Trajectory
 from gaitlu.pipeline.format.sequence import PackedSequence, SequenceInfo, new_id
+from gaitlu.pipeline.funnel import SpanRecord
 
 SPANS, SEQUENCES, FRAMES, FLOW_BYTES = 15, 43, 90, 1000  # a video, a span, a sequence, a frame
 HOSTS = 2

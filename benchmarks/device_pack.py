@@ -37,9 +37,7 @@ def download_wheels(python: str, folder: Path) -> None:
     platforms = [f"--platform={name}_x86_64" for name in ("manylinux_2_28", "manylinux_2_17", "manylinux2014")]
     options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--python-version={python}", *platforms]
     pins = [f"{name}=={version(name)}" for name in WHEELS]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "download", *options, "-d", folder, *pins], check=True
-    )
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, "-d", folder, *pins], check=True)
 
 
 def write_clip(source: Path, target: Path) -> None:

@@ -17,6 +17,15 @@ UNITS = ("videos", "frames", "boxes", "tracks", "sequences")
 Funnel = dict[str, dict[str, int]]  # counts by unit, then by outcome: KEPT or a reason for dropping
 
 
+@dataclass(frozen=True)
+class SpanRecord:
+    """What a span leaves besides its sequences."""
+
+    funnel: Funnel
+    nobody: bool = False  # it was read to its end, or for `video.nobody_s`, and showed no person
+    warning: str | None = None  # part of the file was unreadable
+
+
 def merge(*funnels: Mapping[str, Mapping[str, int]]) -> Funnel:
     totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for funnel in funnels:

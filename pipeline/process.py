@@ -13,7 +13,7 @@ from gaitlu.pipeline.audit import SAMPLES_PER_S, DroppedSamples, take_thumbnails
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, SequenceInfo, new_id
 from gaitlu.pipeline.front_end import MAX_BATCH_FRAMES, FrontEnd, make_front_end
-from gaitlu.pipeline.funnel import KEPT, Funnel, Tally
+from gaitlu.pipeline.funnel import KEPT, SpanRecord, Tally
 from gaitlu.pipeline.models.bundle import Models
 from gaitlu.pipeline.parallel import batches, map_ahead
 from gaitlu.pipeline.stages.assemble import Piece, assemble
@@ -40,17 +40,6 @@ class Walk:
     open_end: bool = False  # and goes on into the next
 
 
-@dataclass(frozen=True)
-class SpanSummary:
-    funnel: Funnel
-    warning: str | None  # part of the file was unreadable
-    nobody: bool  # the span was read to its end, or for `video.nobody_s`, and showed no person
-
-    @property
-    def frames(self) -> int:
-        return sum(self.funnel.get("frames", {}).values())
-
-
 def process_span(
     path: Path,
     span: Span,
@@ -60,7 +49,7 @@ def process_span(
     progress: Callable[[int], None] = lambda frames: None,
     info: VideoInfo | None = None,
     dropped: DroppedSamples | None = None,
-) -> SpanSummary:
+) -> SpanRecord:
     """Hand each sequence to `emit` once its track has ended. Memory is bounded by the span, whatever the video."""
     reader = VideoReader(path, settings.video, models.threads, models.nvdec, info)
     front_end, tally, fps = make_front_end(models, settings), Tally(dropped), reader.fps
@@ -95,7 +84,7 @@ def process_span(
     pieces = chain.from_iterable(zip(repeat(new_id()), walker) for walker in walkers)
     for walk in map_ahead(models.pool, finish, pieces, models.threads):
         emit(walk)
-    return SpanSummary(tally.funnel(), reader.warning, not anybody)
+    return SpanRecord(tally.funnel(), not anybody, reader.warning)
 
 
 class _SpanEnds:

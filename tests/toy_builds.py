@@ -20,7 +20,7 @@ from gaitlu.building.plan import BuildPlan
 from gaitlu.building.settings import choose_settings
 from gaitlu.building.writer import DatasetWriter
 from gaitlu.cluster.tasks import FoundWalk, SpanResult
-from gaitlu.ledger.database import SpanRecord, open_ledger
+from gaitlu.ledger.database import open_ledger
 from gaitlu.ledger.opening import describe_build
 from gaitlu.ledger.ownership import check_destination
 from gaitlu.ledger.trajectory import Trajectory
@@ -28,6 +28,7 @@ from gaitlu.pipeline.audit import DroppedSamples
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.pipeline.format.sequence import PackedSequence, SequenceInfo, new_id
 from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.funnel import SpanRecord
 from gaitlu.pipeline.video.spans import Span
 from gaitlu.sources import expand, fingerprint, read_sources, stamp_of
 

@@ -31,11 +31,15 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
         "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_enable_worker_prestart": "1",  # workers boot while the driver goes on
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_enable_metrics_collection": "0",  # nothing reads metrics or events, and flushing them delays the end
+        "RAY_task_events_report_interval_ms": "0",
         "RAY_JOB_CONFIG_JSON_ENV_VAR": None,  # these two would ask for a runtime environment, which needs an agent
         "RAY_RUNTIME_ENV_HOOK": None,
     }
     import ray
-    from ray._private import ray_constants, services
+    from ray._private import ray_constants, services, utils
     from ray._private.node import Node
 
     with ExitStack() as stack:
@@ -47,6 +51,7 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
             stack.enter_context(_replaced(Node, service, lambda *_, **__: None))
         starter = partial(_start_without_agents, services.start_ray_process)
         stack.enter_context(_replaced(services, "start_ray_process", starter))
+        stack.enter_context(_replaced(utils, "get_dashboard_dependency_error", lambda: None))  # it imports a web server
         parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp"
         folder = stack.enter_context(scratch_folder(Path(parent), "gaitlu-ray-"))
         stack.callback(ray.shutdown, wait_for_processes=True)
@@ -82,7 +87,7 @@ def init_ray(address: str, **options: Any) -> None:
 
 
 def _start_without_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
-    """The raylet waits a second for its agents of metrics and runtime environments, and must have a process for each."""
+    """The agents of metrics and runtime environments take a second to start. The raylet needs stand-ins for them."""
     if kind == "raylet":
         stand_in = subprocess.list2cmdline([sys.executable, "-I", "-S", "-c", "input()"])  # ends with the raylet's pipe
         command = [*command, *(f"--{agent}_agent_command={stand_in}" for agent in ("dashboard", "runtime_env"))]

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gaitlu.ledger.database import SpanRecord
 from gaitlu.ledger.trajectory import Trajectory
 from gaitlu.pipeline.audit import DroppedSamples, audit_rows
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.format.sequence import PackedSequence
+from gaitlu.pipeline.funnel import SpanRecord
 from gaitlu.pipeline.models.bundle import Models
 from gaitlu.pipeline.process import Walk, opens_with_nobody, process_span
 from gaitlu.pipeline.video.decode import VideoInfo, frame_numbers
@@ -67,6 +67,5 @@ def carry_out(
         found.append(FoundWalk(walk.sequence, trajectory, audit, walk.open_start, walk.open_end))
 
     samples = dropped if request.audit else None
-    summary = process_span(path, request.span, models, settings, add, count_frames, info, samples)
-    record = SpanRecord(summary.funnel, summary.nobody, summary.warning)
+    record = process_span(path, request.span, models, settings, add, count_frames, info, samples)
     return SpanResult(record, found, time.perf_counter() - started_s, time.process_time() - cpu_s, dropped)

@@ -19,6 +19,7 @@ from gaitlu.ledger.lock import LOCK_NAME, DatasetLock, dataset_lock, digest, led
 from gaitlu.ledger.schema import LEDGER_VERSION, NO_VIDEO, upgrade, version_of
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.funnel import SpanRecord
 
 LEDGER_NAME = "ledger.sqlite"
 DOWNLOADS_NAME = "downloads"
@@ -49,13 +50,6 @@ class VideoRecord:
     @property
     def finished(self) -> bool:
         return len(self.spans_done) == self.span_count
-
-
-@dataclass(frozen=True)
-class SpanRecord:
-    funnel: dict[str, dict[str, int]]
-    nobody: bool = False
-    warning: str | None = None
 
 
 def has_ledger(dataset: Store) -> bool:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gaitlu.ledger.database import Ledger, SpanRecord
-from gaitlu.pipeline.funnel import KEPT, Funnel, merge
+from gaitlu.ledger.database import Ledger
+from gaitlu.pipeline.funnel import KEPT, Funnel, SpanRecord, merge
 from gaitlu.wording import counted
 
 FAILED = "failed"

@@ -62,7 +62,7 @@ def with_int8_pointwise(model: Any) -> Any:
 
 
 def quantised(original: Any, pictures: list[np.ndarray], is_chosen: Callable[[Any], bool], headroom: float = 1) -> Any:
-    """Weights get a scale for each output channel, and activations one for each tensor, from their range on `pictures`."""
+    """Weights get a scale for each output channel, and activations one for each tensor, measured on `pictures`."""
     import openvino
     import openvino.opset13 as ops
     from openvino.passes import ConstantFolding, Manager
@@ -112,7 +112,7 @@ def quantised(original: Any, pictures: list[np.ndarray], is_chosen: Callable[[An
 
 
 def _split_before_convolving(split: Any) -> None:
-    """YOLO splits a convolution's channels after SiLU, which would run in floats. One convolution a part stays in int8."""
+    """YOLO splits channels after SiLU, which would run in floats. A convolution for each part stays in int8."""
     import openvino.opset13 as ops
 
     silu = split.input_value(0).node

@@ -29,7 +29,10 @@ _JOINT = np.eye(17)
 _FIGURE = np.vstack(
     [
         [_JOINT[[3, 4]].mean(axis=0), _JOINT[[5, 6]].mean(axis=0)],
-        *([*_JOINT[[top, top + 2, top + 4]], 1.25 * _JOINT[top + 4] - 0.25 * _JOINT[top + 2]] for top in (5, 6, 11, 12)),
+        *(
+            [*_JOINT[[top, top + 2, top + 4]], 1.25 * _JOINT[top + 4] - 0.25 * _JOINT[top + 2]]
+            for top in (5, 6, 11, 12)
+        ),
         _JOINT[[5, 6, 12, 11]],
     ]
 )

@@ -34,7 +34,7 @@ def test_each_walker_gives_one_sequence_where_it_was_drawn(scene):
         assert np.diag(ious(walk.boxes, truth[frames, number])).mean() > 0.85
         assert walk.sequence.pixels[0].nbytes == 512
     assert summary.funnel["boxes"]["kept"] == sum(len(walk.times_s) for walk in walks)
-    assert sum(summary.funnel["frames"].values()) == summary.frames == len(truth)
+    assert sum(summary.funnel["frames"].values()) == len(truth)
 
 
 def test_threads_change_nothing(scene):
@@ -69,7 +69,7 @@ def test_a_video_that_opens_with_nobody_is_skipped_and_pictures_do_not_pile_up(t
     walks, held = [], []
     assert opens_with_nobody(path, models, hasty) and not opens_with_nobody(path, models, patient)
     summary = process_span(path, Span(), models, hasty, walks.append)
-    assert summary.nobody and summary.frames == 75 and not walks
+    assert summary.nobody and sum(summary.funnel["frames"].values()) == 75 and not walks
 
     def count_pictures(_):
         held.append(sum(type(item) is Picture for item in gc.get_objects()) if len(held) % 200 == 199 else 0)

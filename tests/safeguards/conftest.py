@@ -9,7 +9,7 @@ import pytest
 
 from gaitlu.cluster.tasks import FoundWalk
 from gaitlu.ledger.admission import SeenFile, admit
-from gaitlu.ledger.database import SpanRecord, open_ledger
+from gaitlu.ledger.database import open_ledger
 from gaitlu.ledger.optouts.bars import Bars
 from gaitlu.ledger.trajectory import Trajectory
 from gaitlu.ledger.walkers import enter_walks
@@ -19,6 +19,7 @@ from gaitlu.pipeline.format.manifest import Manifest
 from gaitlu.pipeline.format.sequence import GaitSequence, SequenceInfo
 from gaitlu.pipeline.format.shard import ShardWriter
 from gaitlu.pipeline.format.store import Store
+from gaitlu.pipeline.funnel import SpanRecord
 from gaitlu.sources import fingerprint, parse_source, stamp_of
 
 

@@ -1,5 +1,7 @@
 """The command line. Command modules import heavy libraries inside their functions, so `--help` is instant."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -62,3 +64,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="gaitlu")
 def main() -> None:
     """Build gait datasets from walking videos, then train and score GaitSSB and GOFN on them."""
+    atexit.register(gc.freeze)  # Python's last collections walk every module, which takes a quarter of a second

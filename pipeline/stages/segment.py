@@ -25,14 +25,11 @@ _LIMB_RADIUS = 0.06
 _DOUBT_PER_HEIGHT, _MAX_DOUBT = 150, 8
 _NEIGHBOUR_DOUBT = 1.5  # and this much more inside a neighbour's box
 # The points of a stick figure, as weighted sums of the joints: the neck, four limbs with a hand or a foot, the torso.
-_JOINT = np.eye(17)
+_JOINT, _LIMBS = np.eye(17), [[5, 7, 9], [6, 8, 10], [11, 13, 15], [12, 14, 16]]
 _FIGURE = np.vstack(
     [
         [_JOINT[[3, 4]].mean(axis=0), _JOINT[[5, 6]].mean(axis=0)],
-        *(
-            [*_JOINT[[top, top + 2, top + 4]], 1.25 * _JOINT[top + 4] - 0.25 * _JOINT[top + 2]]
-            for top in (5, 6, 11, 12)
-        ),
+        *([*_JOINT[limb], 1.25 * _JOINT[limb[2]] - 0.25 * _JOINT[limb[1]]] for limb in _LIMBS),
         _JOINT[[5, 6, 12, 11]],
     ]
 )

@@ -42,7 +42,7 @@ class Sleepers:
     def load(self, *_: object) -> None:
         pass
 
-    def status(self, _worker: int) -> tuple[str, int]:
+    def status(self, *_: int) -> tuple[str, int]:
         import ray
 
         return ray.get_runtime_context().get_node_id(), 0

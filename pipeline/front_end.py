@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.models.bundle import Models
-from gaitlu.pipeline.parallel import batches, map_ahead
+from gaitlu.pipeline.parallel import batches
 from gaitlu.pipeline.stages.background import cut_out, subtract_background
 from gaitlu.pipeline.stages.detect import choose_between, choose_frames, detection_step
 from gaitlu.pipeline.stages.segment import Cutout
@@ -56,9 +56,8 @@ class StreetFrontEnd:
     ) -> Iterator[Frame]:
         models = self._models
         groups = batches(choices, lambda choice: choice[1], models.frames_per_batch, max_frames)
-        # Enough batches in flight to feed every thread, and few enough that their pictures fit in memory.
-        ahead = 1 if models.frames_per_batch > 1 else max(1, min(2 * models.threads, MAX_BATCH_FRAMES // step))
-        return chain.from_iterable(map_ahead(models.pool, self._detect, groups, ahead))
+        ahead = 1 if models.frames_per_batch > 1 else MAX_BATCH_FRAMES // step
+        return chain.from_iterable(models.threads.map_ahead(self._detect, groups, ahead))
 
     def _detect(self, batch: list[tuple[Frame, bool]]) -> list[Frame]:
         chosen = [frame for frame, is_chosen in batch if is_chosen]

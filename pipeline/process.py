@@ -15,7 +15,7 @@ from gaitlu.pipeline.format.sequence import GaitSequence, PackedSequence, Sequen
 from gaitlu.pipeline.front_end import MAX_BATCH_FRAMES, FrontEnd, make_front_end
 from gaitlu.pipeline.funnel import KEPT, SpanRecord, Tally
 from gaitlu.pipeline.models.bundle import Models
-from gaitlu.pipeline.parallel import batches, map_ahead
+from gaitlu.pipeline.parallel import batches
 from gaitlu.pipeline.stages.assemble import Piece, assemble
 from gaitlu.pipeline.stages.box_rules import keep_usable
 from gaitlu.pipeline.stages.flow import compute_flow
@@ -27,6 +27,7 @@ from gaitlu.pipeline.video.shots import mark_shots
 from gaitlu.pipeline.video.spans import OVERLAP_S, Span
 
 _MAX_WINDOW_FRAMES, _MAX_WINDOWS_AHEAD = 10, 8  # these bound the pictures held for the segmenter
+_MAX_SEQUENCES_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def process_span(
     dropped: DroppedSamples | None = None,
 ) -> SpanRecord:
     """Hand each sequence to `emit` once its track has ended. Memory is bounded by the span, whatever the video."""
-    reader = VideoReader(path, settings.video, models.threads, models.nvdec, info)
+    reader = VideoReader(path, settings.video, models.threads.count, models.nvdec, info)
     front_end, tally, fps = make_front_end(models, settings), Tally(dropped), reader.fps
     give_up_s = settings.video.nobody_s if span.index == 0 and settings.video.nobody_s else np.inf
     anybody, ends = False, _SpanEnds(span)
@@ -82,7 +83,7 @@ def process_span(
     segmented = _segmented(usable, front_end, models, settings, fps)
     walkers = assemble(segmented, settings.filter, settings.sequence, fps, tally)
     pieces = chain.from_iterable(zip(repeat(new_id()), walker) for walker in walkers)
-    for walk in map_ahead(models.pool, finish, pieces, models.threads):
+    for walk in models.threads.map_ahead(finish, pieces, _MAX_SEQUENCES_AHEAD):
         emit(walk)
     return SpanRecord(tally.funnel(), not anybody, reader.warning)
 
@@ -111,7 +112,7 @@ def opens_with_nobody(path: Path, models: Models, settings: BuildSettings, info:
     """The paper's rule for skipping a video. It stops reading at the first person."""
     if not settings.video.nobody_s:
         return False
-    reader = VideoReader(path, settings.video, models.threads, models.nvdec, info)
+    reader = VideoReader(path, settings.video, models.threads.count, models.nvdec, info)
     frames = _tracked(reader, 0, settings.video.nobody_s, make_front_end(models, settings))
     return not any(frame.people for frame in frames)
 
@@ -134,8 +135,8 @@ def _segmented(
     groups = batches(
         windows, lambda window: sum(len(f.people) for f in window), models.people_per_batch, MAX_BATCH_FRAMES // length
     )
-    ahead = 1 if models.people_per_batch > 1 else min(models.threads, _MAX_WINDOWS_AHEAD)
-    return chain.from_iterable(map_ahead(models.pool, partial(bodies_in_windows, segment), groups, ahead))
+    ahead = 1 if models.people_per_batch > 1 else _MAX_WINDOWS_AHEAD
+    return chain.from_iterable(models.threads.map_ahead(partial(bodies_in_windows, segment), groups, ahead))
 
 
 def _sequence(piece: Piece, walker: str, fps: float, models: Models) -> PackedSequence:

@@ -90,15 +90,17 @@ def workers(monkeypatch):
     import fake_ray
     from gaitlu.cluster import pool, transfer
 
-    state = SimpleNamespace(tasks=[], hired=0, before=lambda task: None, node=lambda: fake_ray.HOME)
+    state = SimpleNamespace(tasks=[], workers=[], hired=0, before=lambda task: None, node=lambda: fake_ray.HOME)
 
     class ThreadWorker(Worker):
         def __init__(self):
             super().__init__()
             state.hired += 1
-            self.node = state.node()
+            self.node, self.threads = state.node(), 0
+            state.workers.append(self)
 
-        def status(self):
+        def status(self, threads=0):
+            self.threads = threads or self.threads
             return self.node, self._frames
 
         def run(self, task, path, _status):

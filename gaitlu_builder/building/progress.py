@@ -1,11 +1,11 @@
 """Progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
-import os
 import sys
 import time
 
 from tqdm import tqdm
 
+from gaitlu.pipeline.progress import on_terminal
 from gaitlu.wording import format_duration, printable
 
 _BAR_EVERY_S = 0.25
@@ -18,8 +18,7 @@ class Progress:
         self.notes: list[str] = []
         self._quiet = quiet
         self._bar: tqdm | None = None
-        # tqdm draws nothing on a terminal that states no size, as some in containers do.
-        self._on_terminal = sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).lines > 0
+        self._on_terminal = on_terminal()
         self._next_at = time.monotonic() + (0 if self._on_terminal else _FIRST_LINE_S)
         self._started_at: float | None = None
 

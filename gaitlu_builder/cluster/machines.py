@@ -20,6 +20,7 @@ Device = Literal["cpu", "cuda"]
 USUAL_WORKER_BYTES = {"cpu": 1.5e9, "cuda": 3e9}  # the peak on 1080p; and with CUDA's libraries, an estimate
 LEAST_WORKER_BYTES = 0.3e9
 _MOST_PER_GPU = 8  # decoding and mask work need that many cores to fill a GPU, and each worker takes GPU memory
+_LEAST_THREADS = {"cpu": 1, "cuda": 2}  # a GPU worker's second thread goes on while its first waits for the device
 _CONNECT_TIMEOUT_S = 10
 
 
@@ -48,7 +49,7 @@ class Machines(Protocol):
         """How many workers to ask for. Those that do not fit yet are what makes an autoscaler add nodes."""
 
     def threads(self, workers: int) -> int:
-        """For each of this many workers."""
+        """For each worker, while this many are busy."""
 
     def cores(self) -> int:
         """How many the workers can keep busy."""
@@ -102,8 +103,7 @@ class ThisMachine:
         return self._workers
 
     def threads(self, workers: int) -> int:
-        # Twice the cores in all: when some workers run out of videos, the others take over their cores.
-        return self._settings.threads or min(self._cores, math.ceil(2 * self._cores / workers))
+        return self._settings.threads or max(math.ceil(self._cores / workers), _LEAST_THREADS[self.device])
 
     def cores(self) -> int:
         return min(self._cores, self._workers * self.threads(self._workers))
@@ -141,8 +141,7 @@ class Cluster:
         return self._workers or max(self.capacity(), min(self._most, 2 * started + 4))
 
     def threads(self, workers: int) -> int:
-        # A GPU worker's second thread decodes while its first waits for the device.
-        return self._settings.threads or max(self._settings.cpus, 2 if self.device == "cuda" else 1)
+        return self._settings.threads or max(self._settings.cpus, _LEAST_THREADS[self.device])
 
     def cores(self) -> int:
         return self.capacity() * self._settings.cpus

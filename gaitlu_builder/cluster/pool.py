@@ -87,7 +87,7 @@ class Pool:
     def submit(self, worker: WorkerHandle, request: SpanRequest) -> None:
         worker.request, worker.acknowledged, worker.stalled_s = request, False, 0.0
         worker.path = self.transfers.path_on(worker.node, request.file)
-        worker.status = worker.actor.status.remote()
+        worker.status = worker.actor.status.remote(self._threads())
         worker.call = worker.actor.run.remote(request, worker.path, worker.status)
 
     def wait(self, timeout_s: float) -> list[tuple[SpanRequest, Outcome]]:
@@ -109,6 +109,9 @@ class Pool:
     def close(self) -> None:
         for worker in list(self.workers):
             self._remove(worker)
+
+    def _threads(self) -> int:
+        return self._machines.threads(max(1, sum(bool(w.request or not w.loaded) for w in self.workers)))
 
     def _collect(self, worker: WorkerHandle) -> Any:
         if worker.status is not None and not worker.acknowledged:  # asked before the call, so it has ended too
@@ -140,10 +143,10 @@ class Pool:
         self._polled_at += elapsed_s
         copies = [worker.path for worker in self.workers if isinstance(worker.path, ray.ObjectRef)]
         copying = set(ray.wait(copies, num_returns=len(copies), timeout=0)[1] if copies else ())
-        hung = []
+        hung, threads = [], self._threads()
         for worker in self.workers:
             if worker.call is not None and worker.node and worker.path not in copying and worker not in but:
-                worker.status = worker.status or worker.actor.status.remote()
+                worker.status = worker.status or worker.actor.status.remote(threads if worker.loaded else 0)
                 worker.stalled_s += min(elapsed_s, 4 * period_s)  # a driver that slept saw no hang
                 if worker.stalled_s > (limit_s := self._settings.stall_s if worker.loaded else _LOAD_S):
                     hung.append((worker, WorkerFault(f"the worker hung: no progress in {limit_s:g} s")))

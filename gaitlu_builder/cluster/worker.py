@@ -37,10 +37,12 @@ class Worker:
             return _as_outcome(error)
         return None
 
-    def status(self) -> tuple[str, int]:
-        """Its node, and the frames of the span under way. A second thread answers while the first works."""
+    def status(self, threads: int = 0) -> tuple[str, int]:
+        """Its node, and the frames of the span under way, which goes on with `threads`. A second thread answers."""
         import ray
 
+        if threads:
+            self._models.threads.resize(threads)
         return ray.get_runtime_context().get_node_id(), self._frames
 
     def run(self, request: SpanRequest, path: Path | Exception, _status: object = None) -> SpanResult | Exception:

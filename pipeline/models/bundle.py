@@ -1,6 +1,6 @@
 """The models of a build: found once by its driver, and loaded once by each worker."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from gaitlu.pipeline.models.detector_export import exported_detector
 from gaitlu.pipeline.models.network import CpuNetwork, Graph
 from gaitlu.pipeline.models.segmenters import LoadedSegmenter, PreparedSegmenter, prepare_segmenter
 from gaitlu.pipeline.models.weights import digest, find_detector
+from gaitlu.pipeline.parallel import Threads
 from gaitlu.pipeline.stages.detect import Detector, DetectorSpec
 from gaitlu.pipeline.video.picture import PAD_GREY, Picture
 from gaitlu.pipeline.view import ViewTagger
@@ -52,10 +53,9 @@ class Models:
     """
 
     def __init__(self, bundle: ModelBundle, device: str = "cpu", threads: int = 1, nvdec: bool = False) -> None:
-        cv2.setNumThreads(0)  # `pool` already keeps every core busy, so OpenCV's own threads would only compete
+        cv2.setNumThreads(0)  # `threads` already keep every core busy, so OpenCV's own threads would only compete
         self._settings = bundle.settings
-        self.threads = threads
-        self.pool = ThreadPoolExecutor(threads, thread_name_prefix="gaitlu")
+        self.threads = Threads(threads)
         self.tagger = ViewTagger(bundle.view)
         self.detector: Detector | None = None
         self.segmenter: LoadedSegmenter | None = bundle.segmenter.load(device) if bundle.segmenter else None
@@ -73,17 +73,16 @@ class Models:
     def warm_up(self) -> None:
         """Run each model once on a blank picture, so that one that cannot run raises now and not in every video.
 
-        Each thread compiles a model again for each input size. So this runs in the pool's threads, on the sizes that
-        most videos need (16:9, and an upright person), and the build reuses what was compiled.
+        A model is compiled for each size of input. This uses the size that most videos need, 16:9.
         """
         yuv_1080p = np.full((1080 * 3 // 2, 1920), PAD_GREY, np.uint8)
         picture = Picture(av.VideoFrame.from_ndarray(yuv_1080p, format="yuv420p"))
         runs: list[Future[object]] = []
         if self.detector:
             detect, min_height_px = self._settings.detect, self._settings.filter.min_height_px
-            runs.append(self.pool.submit(self.detector, [picture], detect, min_height_px))
+            runs.append(self.threads.submit(self.detector, [picture], detect, min_height_px))
         if self.segmenter:
-            runs.append(self.pool.submit(self.segmenter, [(picture, np.array([900.0, 300, 1020, 700]))]))
+            runs.append(self.threads.submit(self.segmenter, [(picture, np.array([900.0, 300, 1020, 700]))]))
         self.tagger.tag(np.zeros((32, 64, 64), np.uint8))
         for run in runs:
             run.result()

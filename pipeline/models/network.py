@@ -14,6 +14,8 @@ from gaitlu.pipeline.video.picture import Crop
 
 # Takes N crops that share a canvas size, and returns each of the model's outputs as an array [N, ...].
 Network = Callable[[Sequence[Crop]], Sequence[np.ndarray]]
+_ONE_THREAD = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+_CANVASES_KEPT = 2
 
 
 def run_by_canvas(network: Network, crops: Sequence[Crop]) -> list[tuple[np.ndarray, ...]]:
@@ -76,7 +78,7 @@ class Graph:
 
 
 class CpuNetwork:
-    """Each calling thread runs its own single-threaded copy of the model.
+    """Each call runs on a single-threaded copy of the model that no other call is using.
 
     For models this small that is faster than one copy on many threads, and results do not depend on the thread count.
     """
@@ -87,26 +89,29 @@ class CpuNetwork:
         # OpenVINO deadlocks when two threads make a process's first call of this together, as `infer` would:
         # one holds the GIL, and the other the guard of a C++ static.
         openvino.Type.u8.to_dtype()
-        self._graph, self._select = graph, select
-        self._local = threading.local()
-        self._compiling = threading.Lock()
-        self._compiled: dict[tuple[int, int], bytes] = {}  # for the latest canvas; a copy takes a third of the time
+        self._select, self._compiling = select, threading.Lock()
+        self._copies = lru_cache(maxsize=_CANVASES_KEPT)(lambda canvas: _Copies(graph.model(canvas)))
 
     def __call__(self, crops: Sequence[Crop]) -> Sequence[np.ndarray]:
-        if not hasattr(self._local, "request"):
-            self._local.request = lru_cache(maxsize=2)(self._new_request)
-        request = self._local.request(crops[0].canvas)
+        with self._compiling:
+            copies = self._copies(crops[0].canvas)
+            request = copies.take()
         image, results = request.get_input_tensor().data[0], []
         for crop in crops:
             image[:] = crop.draw()
             results.append([self._select(output).copy() for output in request.infer(share_outputs=True).to_tuple()])
+        copies.idle.append(request)
         return [np.concatenate(output) for output in zip(*results)]
 
-    def _new_request(self, canvas: tuple[int, int]) -> Any:
-        options = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-        with self._compiling:
-            if (exported := self._compiled.get(canvas)) is None:
-                model = openvino_core().compile_model(self._graph.model(canvas), "CPU", options)
-                self._compiled = {canvas: model.export_model().getvalue()}
-                return model.create_infer_request()
-        return openvino_core().import_model(exported, "CPU", options).create_infer_request()
+
+class _Copies:
+    """A model compiled for one canvas, and copied as threads need it. A copy takes a third of the time."""
+
+    def __init__(self, model: Any) -> None:
+        self._first = openvino_core().compile_model(model, "CPU", _ONE_THREAD)
+        self.idle = [self._first.create_infer_request()]
+
+    def take(self) -> Any:
+        if self.idle:
+            return self.idle.pop()
+        return openvino_core().import_model(self._first.export_model(), "CPU", _ONE_THREAD).create_infer_request()

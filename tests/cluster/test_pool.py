@@ -65,7 +65,7 @@ def test_this_machine_is_sized_by_cores_memory_and_gpus(monkeypatch):
     monkeypatch.setattr(machines, "usable_memory", lambda: 12e9)
     monkeypatch.setattr(machines, "usable_gpus", lambda: (0, None))
     laptop = ThisMachine("auto", None, WorkerSettings())
-    assert (laptop.device, laptop.capacity(), laptop.threads(1), laptop.threads(8)) == ("cpu", 8, 16, 4)
+    assert (laptop.device, laptop.capacity(), laptop.threads(1), laptop.threads(8)) == ("cpu", 8, 16, 2)
     with pytest.raises(GaitluError, match="finds 0"):
         ThisMachine("cuda", None, WorkerSettings())
     with pytest.raises(GaitluError, match="this machine has 12 GB"):

@@ -3,6 +3,7 @@
 None of it goes into a dataset.
 """
 
+import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -88,6 +89,11 @@ def write_kept(
     ]
     with atomic_file(table_path) as file:
         np.savetxt(file, np.concatenate([np.empty((0, 7)), *tables]), "%d,%d,%.1f,%.1f,%.1f,%.1f,%d")
-    with atomic_file(table_path.with_suffix(".npz")) as file:
-        stacked = np.concatenate([np.empty((0, SIZE_PX, SIZE_PX), np.uint8), *silhouettes])
-        np.savez_compressed(file, silhouettes=stacked, ids=np.array(ids, str))
+    stacked = np.concatenate([np.empty((0, SIZE_PX, SIZE_PX), np.uint8), *silhouettes])
+    with (  # `np.savez_compressed`, at a level that is four times as fast
+        atomic_file(table_path.with_suffix(".npz")) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name, array in {"silhouettes": stacked, "ids": np.array(ids, str)}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array)

@@ -132,11 +132,14 @@ def _segmented(
 
     length = min(settings.filter.min_sequence_frames(fps) + 1, _MAX_WINDOW_FRAMES)
     windows = batches(frames, lambda _: 1, length, length)
-    groups = batches(
-        windows, lambda window: sum(len(f.people) for f in window), models.people_per_batch, MAX_BATCH_FRAMES // length
-    )
-    ahead = 1 if models.people_per_batch > 1 else _MAX_WINDOWS_AHEAD
+    size = models.people_per_batch
+    groups = batches(windows, _people_in, size, min(size, MAX_BATCH_FRAMES // length))
+    ahead = 1 if size > 1 else _MAX_WINDOWS_AHEAD
     return chain.from_iterable(models.threads.map_ahead(partial(bodies_in_windows, segment), groups, ahead))
+
+
+def _people_in(frames: list[Frame]) -> int:
+    return sum(len(frame.people) for frame in frames)
 
 
 def _sequence(piece: Piece, walker: str, fps: float, models: Models) -> PackedSequence:

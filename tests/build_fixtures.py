@@ -90,14 +90,13 @@ def workers(monkeypatch):
     import fake_ray
     from gaitlu.cluster import pool, transfer
 
-    state = SimpleNamespace(tasks=[], workers=[], hired=0, before=lambda task: None, node=lambda: fake_ray.HOME)
+    state = SimpleNamespace(tasks=[], hired=0, before=lambda task: None, node=lambda: fake_ray.HOME)
 
     class ThreadWorker(Worker):
         def __init__(self):
             super().__init__()
             state.hired += 1
             self.node, self.threads = state.node(), 0
-            state.workers.append(self)
 
         def status(self, threads=0):
             self.threads = threads or self.threads

@@ -23,14 +23,11 @@ STRIP = (112, 224)  # width, height: the middle of the square, which an upright 
 # Nose, eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, left before right.
 COCO_JOINTS = (0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28)
 _MASK, _LANDMARKS, _PRESENCE = "Identity_2", "Identity", "Identity_1"
-# Deep features reach beyond the person, and further in a deeper model. So the last block on a feature map of each side
-# widens the strip to a window, given in the square's pixels. These are the narrowest that cost no IoU on Penn-Fudan.
+# Deep features reach beyond the person. So the last block on a feature map of these sides widens the strip to a window,
+# given in the square's pixels. One of 160 costs nothing on street footage, but loses heads and feet in KTH's side views.
 Windows = dict[int, tuple[int, int]]
-_WINDOWS: dict[str, Windows] = {
-    SEGMENTERS["mediapipe-lite"].sha256 or "": {32: (128, 256), 16: (192, 256), 8: (256, 256)},
-    SEGMENTERS["mediapipe-full"].sha256 or "": {32: (192, 256), 8: (256, 256)},
-}
-_SAFE_WINDOWS = {32: (256, 256)}
+_WINDOWS: Windows = {32: (192, 256), 8: (256, 256)}
+_SAFE_WINDOWS: Windows = {32: (256, 256)}
 # Turns a kernel of three taps into its equal at half the resolution. There an outer tap falls halfway between two
 # pixels, so each of them gets half of its weight.
 _FINE_TO_COARSE = np.array([[0.5, 0, 0], [0.5, 1, 0.5], [0, 0, 0.5]], np.float32)
@@ -130,13 +127,14 @@ def _nodes_of(output: Any, image: Any) -> list[Any]:
 
 
 def _export(path: Path, int8: int) -> Export:
-    measured = _WINDOWS.get(digest(path))  # a model that nobody has scored gets neither narrow windows nor int8
+    # Only the published models have been scored with narrow windows and int8.
+    scored = digest(path) in {published.sha256 for published in SEGMENTERS.values()}
     try:
-        model = rewire(openvino_core().read_model(path), measured or _SAFE_WINDOWS)
+        model = rewire(openvino_core().read_model(path), _WINDOWS if scored else _SAFE_WINDOWS)
     except RuntimeError as error:
         raise ValueError(last_line(error)) from None
     graph = Graph.of(model, channels_first=False, mean=[0, 0, 0], std=[1, 1, 1])
-    if int8 and measured:
+    if int8 and scored:
         graph = Graph.saved(with_int8_pointwise(graph.model(STRIP)))
     return asdict(SegmenterSpec(STRIP, joints=COCO_JOINTS)), graph
 

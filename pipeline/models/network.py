@@ -1,21 +1,27 @@
 """Running a model on crops. This is the CPU runtime; `torch_network` is the GPU's."""
 
+import hashlib
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from gaitlu.pipeline.format.store import atomic_file
+from gaitlu.pipeline.models.weights import cache_folder
 from gaitlu.pipeline.video.picture import Crop
 
 # Takes N crops that share a canvas size, and returns each of the model's outputs as an array [N, ...].
 Network = Callable[[Sequence[Crop]], Sequence[np.ndarray]]
 _ONE_THREAD = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-_CANVASES_KEPT = 2
+_CANVASES_KEPT, _FILES_KEPT = 2, 32  # compiled models in memory, and on disk
+_PROCESSOR_PROPERTIES = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES", "INFERENCE_PRECISION_HINT")
 
 
 def run_by_canvas(network: Network, crops: Sequence[Crop]) -> list[tuple[np.ndarray, ...]]:
@@ -31,7 +37,10 @@ def run_by_canvas(network: Network, crops: Sequence[Crop]) -> list[tuple[np.ndar
 def openvino_core() -> Any:
     import openvino
 
-    return openvino.Core()
+    core = openvino.Core()
+    if os.environ.get("GAITLU_NO_BF16"):
+        core.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return core
 
 
 def last_line(error: Exception) -> str:
@@ -90,7 +99,7 @@ class CpuNetwork:
         # one holds the GIL, and the other the guard of a C++ static.
         openvino.Type.u8.to_dtype()
         self._select, self._compiling = select, threading.Lock()
-        self._copies = lru_cache(maxsize=_CANVASES_KEPT)(lambda canvas: _Copies(graph.model(canvas)))
+        self._copies = lru_cache(maxsize=_CANVASES_KEPT)(partial(_Copies, graph))
 
     def __call__(self, crops: Sequence[Crop]) -> Sequence[np.ndarray]:
         with self._compiling:
@@ -105,13 +114,30 @@ class CpuNetwork:
 
 
 class _Copies:
-    """A model compiled for one canvas, and copied as threads need it. A copy takes a third of the time."""
+    """The copies of a model that are compiled for one canvas.
 
-    def __init__(self, model: Any) -> None:
-        self._first = openvino_core().compile_model(model, "CPU", _ONE_THREAD)
-        self.idle = [self._first.create_infer_request()]
+    Loading a compiled model takes a quarter of the time of compiling it, so it is kept on disk.
+    """
+
+    def __init__(self, graph: Graph, canvas: tuple[int, int]) -> None:
+        import openvino
+
+        processor = [openvino_core().get_property("CPU", name) for name in _PROCESSOR_PROPERTIES]
+        key = hashlib.sha256(repr((canvas, processor, openvino.get_version())).encode() + graph.xml)
+        key.update(graph.weights)
+        self._graph, self._canvas = graph, canvas
+        self._file = cache_folder() / "compiled" / f"{key.hexdigest()[:32]}.blob"
+        self.idle: list[Any] = []
 
     def take(self) -> Any:
         if self.idle:
             return self.idle.pop()
-        return openvino_core().import_model(self._first.export_model(), "CPU", _ONE_THREAD).create_infer_request()
+        with suppress(OSError, RuntimeError):  # not there yet, or damaged
+            return openvino_core().import_model(self._file.read_bytes(), "CPU", _ONE_THREAD).create_infer_request()
+        compiled = openvino_core().compile_model(self._graph.model(self._canvas), "CPU", _ONE_THREAD)
+        with suppress(OSError):  # a cluster's node may have no folder to write to
+            with atomic_file(self._file) as file:
+                file.write(compiled.export_model().getbuffer())
+            for old in sorted(self._file.parent.glob("*.blob"), key=os.path.getmtime)[:-_FILES_KEPT]:
+                old.unlink()
+        return compiled.create_infer_request()

@@ -214,3 +214,24 @@ def test_the_next_video_reaches_a_node_while_its_worker_is_busy(build, workers, 
     workers.node, workers.before = lambda: "far away", check_copies
     assert build(*(site.serve(f"{len(each)}.mp4", each) for each in originals), "--workers", 1).exit_code == 0
     assert len(workers.tasks) == 2
+
+
+def test_the_last_busy_worker_gets_the_cores_of_the_others(workers, videos, monkeypatch):
+    monkeypatch.setattr(machines, "usable_cores", lambda: 6)
+    both = pool.Pool(
+        ThisMachine("cpu", 2, WorkerSettings()), prepare_models(PRESETS["static-camera"]), WorkerSettings()
+    )
+    ends = [threading.Event(), threading.Event()]
+    workers.before = lambda task: ends[task.span.index].wait(120)
+    both.resize(2, 0)
+    handles = loaded(both, 2)
+    try:
+        for number, handle in enumerate(handles):
+            both.submit(handle, SpanRequest(VideoFile(videos.empty, "", None, False), Span(number)))
+        wait_for(lambda: both.wait(0.01) or [handle.actor.instance.threads for handle in handles] == [3, 3])
+        ends[0].set()
+        wait_for(lambda: both.wait(0.01) is not None and handles[1].actor.instance.threads == 6)
+    finally:
+        for end in ends:
+            end.set()
+        both.close()

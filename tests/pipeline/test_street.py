@@ -12,10 +12,11 @@ from footage import MODELS, encode, load_models, mask_iou, walks_of
 from gaitlu.pipeline.config import BuildSettings
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.pipeline.format.dataset import Dataset
-from gaitlu.pipeline.models.detector_export import load_checkpoint
-from gaitlu.pipeline.models.network import openvino_core
+from gaitlu.pipeline.models.network import CpuNetwork, openvino_core
+from gaitlu.pipeline.models.segmenter_files import read_segmenter
 from gaitlu.pipeline.stages.boxes import ious
 from gaitlu.pipeline.stages.detect import DetectSettings
+from gaitlu.pipeline.stages.segment import Segmenter, SegmentSettings
 from gaitlu.pipeline.video.decode import VideoReader, VideoSettings
 from gaitlu.pipeline.video.picture import PAD_GREY
 from gaitlu.pipeline.video.spans import Span
@@ -103,28 +104,37 @@ def test_the_gpu_code_on_cpu_tensors_agrees_with_the_cpu_path():
 
 
 @pytest.mark.parametrize(("name", "runtime"), [("yolov8n", "cpu"), ("yolov8n", "cuda"), ("yolo11n-seg.pt", "cuda")])
-def test_boxes_are_those_of_ultralytics(tmp_path, name, runtime):
+def test_boxes_are_those_of_ultralytics(tmp_path, monkeypatch, name, runtime):
     picture = campus_picture()
     (ours,) = models_with({"detect.model": name}, runtime).detector([picture], DetectSettings(), min_height_px=8)
-    _, model = load_checkpoint((MODELS / name).with_suffix(".pt").read_bytes(), tmp_path)
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    from ultralytics import YOLO
+
+    model = YOLO((MODELS / name).with_suffix(".pt"))
     image = picture.rgb(picture.bounds, picture.width, picture.height)[..., ::-1].copy()
     theirs = model.predict(image, classes=[0], conf=0.6, verbose=False, device="cpu")[0].boxes.xyxy.numpy()
     assert len(theirs) >= 3 and ious(theirs, ours).max(axis=1).min() > 0.95
 
 
-def test_rewired_mediapipe_agrees_with_the_published_graph():
-    picture, models = campus_picture(), models_with({})
-    original = openvino_core().compile_model(MODELS / "pose_landmark_lite.tflite", "CPU")
-    agreement = []
-    for box in models.detector([picture], DetectSettings(), 64)[0][:3, :4]:
-        crop = models.segmenter._crop(picture, box, np.empty((0, 4)))
-        (logits,), (landmarks,), _ = models.segmenter._network([crop])
-        square = np.pad(crop.draw(), ((0, 0), (64, 64), (0, 0)), constant_values=PAD_GREY)
+@pytest.mark.parametrize(("name", "int8"), [("lite", False), ("lite", True), ("full", True)])
+def test_rewired_mediapipe_agrees_with_the_published_graph(name, int8):
+    """int8 runs here even on a processor with bf16, where a build would not choose it."""
+    picture, path = campus_picture(), MODELS / f"pose_landmark_{name}.tflite"
+    spec, graph = read_segmenter(path, SegmentSettings(), int8)
+    assert (b"FakeQuantize" in graph.xml) == int8
+    network, original = CpuNetwork(graph), openvino_core().compile_model(path, "CPU")
+    left, top = (256 - np.array(spec.canvas)) // 2
+    agreement, misses_px = [], []
+    for box in models_with({}).detector([picture], DetectSettings(), 64)[0][:3, :4]:
+        crop = Segmenter(spec, network)._crop(picture, box, np.empty((0, 4)))
+        (logits,), (landmarks,), _ = network([crop])
+        square = np.pad(crop.draw(), ((top, top), (left, left), (0, 0)), constant_values=PAD_GREY)
         outputs = original(square[None].astype(np.float32) / 255)
-        theirs = outputs["Identity_2"][0, :, 64:192, 0]
-        agreement.append(mask_iou(cv2.resize(logits[0].astype(np.float32), (128, 256)), theirs))
-        assert np.allclose(landmarks[23, :2] + [64, 0], outputs["Identity"].reshape(39, 5)[23, :2], atol=5)
-    assert np.mean(agreement) > 0.92
+        theirs = outputs["Identity_2"][0, top:-top, left:-left, 0]
+        agreement.append(mask_iou(cv2.resize(logits[0].astype(np.float32), spec.canvas), theirs))
+        apart = landmarks[:, :2] + [left, top] - outputs["Identity"].reshape(39, 5)[:, :2]
+        misses_px += np.hypot(*apart[list(spec.joints)].T).tolist()
+    assert np.mean(agreement) > 0.9 and np.median(misses_px) < 4  # a silhouette's pixel is 3.2 of these
 
 
 @pytest.mark.parametrize("name", ["mediapipe-full", "pp_humanseg_portrait.onnx"])

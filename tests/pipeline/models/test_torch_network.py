@@ -44,7 +44,7 @@ def test_crops_cut_by_torch_equal_those_cut_by_opencv(left, top, width, height, 
 @needs_shared
 @pytest.mark.parametrize(
     ("changes", "crop_size"),
-    [({}, (128, 256)), ({"detect.model": "yolo11n-seg.pt", "segment.model": "pp_humanseg_portrait.onnx"}, (192, 192))],
+    [({}, (112, 224)), ({"detect.model": "yolo11n-seg.pt", "segment.model": "pp_humanseg_portrait.onnx"}, (192, 192))],
     ids=["default", "others"],
 )
 def test_a_batch_of_any_size_takes_the_same_launches_and_never_waits(changes, crop_size, monkeypatch):

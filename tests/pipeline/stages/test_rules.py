@@ -1,5 +1,6 @@
 """The rules for boxes, masks and sequences, on made-up boxes and figures."""
 
+import re
 from types import SimpleNamespace
 
 import cv2
@@ -13,7 +14,7 @@ from gaitlu.pipeline.funnel import Tally, format_funnel, merge
 from gaitlu.pipeline.stages.assemble import assemble
 from gaitlu.pipeline.stages.box_rules import FilterSettings, judge_boxes, keep_usable
 from gaitlu.pipeline.stages.boxes import ious
-from gaitlu.pipeline.stages.mask_rules import Body, MaskSettings, clean_mask, make_body
+from gaitlu.pipeline.stages.mask_rules import Body, MaskSettings, bodies_in_windows, clean_mask, make_body
 from gaitlu.pipeline.stages.segment import Cutout
 from gaitlu.pipeline.stages.sequence_rules import SequenceSettings
 from gaitlu.pipeline.video.frame import Frame, Person
@@ -196,3 +197,36 @@ def test_funnels_add_up():
     total = merge({"boxes": {"kept": 1000, "too small": 1}}, {"boxes": {"too small": 2}, "videos": {"kept": 1}})
     lines = [" ".join(line.split()) for line in format_funnel(total).splitlines()]
     assert lines == ["videos 1 kept of 1", "boxes 1,000 kept of 1,003", "3 too small"]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.text("gb-", min_size=23, max_size=23), min_size=1, max_size=3), st.integers(2, 8))
+def test_skipping_the_inside_of_windows_loses_no_run_that_is_long_enough(tracks, least):
+    """Each letter is a frame of a track: a good mask, a bad one, or no box."""
+    frames = [
+        Frame(t, PICTURE, people=[Person(number, box(100)) for number, marks in enumerate(tracks) if marks[t] != "-"])
+        for t in range(23)
+    ]
+
+    def segment(people):
+        marks = (tracks[person.track][frame.time_s] for frame, person in people)
+        return [SimpleNamespace(fault="bad" if mark == "b" else None) for mark in marks]
+
+    results = bodies_in_windows(segment, [frames[start : start + least + 1] for start in range(0, 23, least + 1)])
+    assert [frame for frame, _ in results] == frames
+    for number, marks in enumerate(tracks):
+        good = [[p.track for p, body in zip(frame.people, bodies) if not body.fault] for frame, bodies in results]
+        found = "".join("g" if number in numbers else "b" for numbers in good)
+        runs = [[run.span() for run in re.finditer(f"g{{{least},}}", text)] for text in (marks, found)]
+        assert runs[0] == runs[1]
+
+
+def test_someone_whose_masks_are_all_bad_is_segmented_only_at_the_ends_of_windows():
+    frames, asked = [Frame(t, PICTURE, people=[Person(0, box(100))]) for t in range(18)], []
+
+    def segment(people):
+        asked.extend(frame.time_s for frame, _ in people)
+        return [SimpleNamespace(fault="mask too wide")] * len(people)
+
+    results = bodies_in_windows(segment, [frames[:9], frames[9:]])
+    assert asked == [0, 8, 9, 17] and [body.fault for _, (body,) in results] == ["mask too wide"] * 18

@@ -24,7 +24,7 @@ STRIP = (112, 224)  # width, height: the middle of the square, which an upright 
 COCO_JOINTS = (0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28)
 _MASK, _LANDMARKS, _PRESENCE = "Identity_2", "Identity", "Identity_1"
 # Deep features reach beyond the person. So the last block on a feature map of these sides widens the strip to a window,
-# given in the square's pixels. One of 160 costs nothing on street footage, but loses heads and feet in KTH's side views.
+# given in the square's pixels. A narrower one costs nothing on street footage, but loses frames of KTH's side views.
 Windows = dict[int, tuple[int, int]]
 _WINDOWS: Windows = {32: (192, 256), 8: (256, 256)}
 _SAFE_WINDOWS: Windows = {32: (256, 256)}

@@ -15,7 +15,7 @@ from gaitlu.pipeline.video.picture import Crop, Picture
 BOX_MARGIN = 0.1  # on each side, as a share of the box. Detectors clip hands and feet.
 MASK_HEIGHT_PX = 192  # three times the silhouette: finer changes nothing after normalisation
 # As shares of the box's height:
-_STRIP_MARGIN = 0.08  # above and below the box
+_STRIP_MARGIN = 0.06  # above and below the box
 _BOX_SLACK = 0.02  # a body may be this far outside its box
 _STRIDE_SLACK = 0.06  # the least room for feet, which reach out of an interpolated box in mid-stride
 _LEGS_FROM = 0.62

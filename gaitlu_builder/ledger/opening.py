@@ -101,7 +101,7 @@ def _settled_index(store: Store, ledger: Ledger, note: Callable[[str], None]) ->
 
 
 def _other_rules(store: Store, stored: Manifest, wanted: Manifest) -> GaitluError:
-    release = "gaitlu 0.1.0" if stored.rules_version == 1 else "the release that began it"
+    release = {1: "gaitlu 0.1.0", 2: "gaitlu 0.2.0"}.get(stored.rules_version or 0, "the release that began it")
     finish = (
         f"Finish it with {release}, or build" if stored.format_version == 1 or stored.rules_version != 1 else "Build"
     )

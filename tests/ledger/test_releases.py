@@ -1,4 +1,4 @@
-"""A dataset, its ledger and a run that release 0.1.0 made. fixtures/make_built_v1.py says what they hold."""
+"""A dataset, its ledger and a run that each release made. fixtures/make_built_v1.py says what they hold."""
 
 import json
 import os
@@ -12,26 +12,29 @@ import numpy as np
 import pytest
 from fixtures.make_built_v1 import LAB, SITE, TRAINING
 
-from gaitlu.ledger import opening
 from gaitlu.ledger.optouts.user_list import read_list
 from gaitlu.pipeline.format.dataset import Dataset
 from gaitlu.sources import parse_source
 from support import ROOT, invoke
 
 
-@pytest.fixture(autouse=True)
-def _copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/built-v1", tmp_path / "lab"))
+@pytest.fixture(autouse=True, params=[1, 2])
+def version(request, tmp_path, monkeypatch):
+    lab = shutil.copytree(ROOT / f"tests/fixtures/built-v{request.param}", tmp_path / "lab")
+    shutil.copytree(ROOT / "tests/fixtures/built-v1/videos", lab / "videos", dirs_exist_ok=True)
+    monkeypatch.chdir(lab)
+    monkeypatch.setenv("GAITLU_OPTOUTS", str(lab / "optouts.json"))
+    return request.param
 
 
 def subjects():
     return Counter(Dataset("dataset").column("subject"))
 
 
-def test_it_opens_and_verifies():
+def test_it_opens_and_verifies(version):
     dataset = Dataset("dataset")
     assert subjects() == {"ann": 2, "bob": 2, "dee": 2}
-    assert dataset.manifest.rules_version == 1
+    assert dataset.manifest.rules_version == version
     assert [(len(s.silhouettes), len(s.flow) + 1) for s in dataset] == [(n, n) for n in dataset.frames]
     assert invoke("verify", "dataset").exit_code == 0
 
@@ -88,26 +91,28 @@ def test_its_opt_outs_hold_under_todays_rules(build, tmp_path, output):
     assert not ((times_s >= start_s) & (times_s <= end_s)).any()
 
 
-def test_other_rules_add_nothing_to_it_and_leave_it_for_its_own_release_to_finish(build, tmp_path, monkeypatch):
+def test_other_rules_add_nothing_to_it_and_leave_it_for_its_own_release_to_finish(build, tmp_path, version):
     os.chdir(tmp_path / "lab")
-    monkeypatch.setattr(opening, "RULES_VERSION", 7)
     files = [path for path in Path().glob("dataset*/**/*") if path.is_file()]
     before = list(map(Path.read_bytes, files))
     refused = build("videos/eve.mp4")
-    assert refused.exit_code == 1 and "version 1 of the rules" in refused.stderr and "0.1.0" in refused.stderr
+    assert refused.exit_code == 1 and f"version {version} of the rules" in refused.stderr
+    assert f"Finish it with gaitlu 0.{version}.0" in refused.stderr
     assert list(map(Path.read_bytes, files)) == before
 
     Path("list.csv").write_text(f"path,subject\n{LAB}/videos/bob/walk.mp4,robert")
     assert build("--videos-list", "list.csv").exit_code == 0  # with nothing to add, it can still be relabelled
     assert subjects() == {"ann": 2, "robert": 2, "dee": 2}
-    assert Dataset("dataset").manifest.rules_version == 1 and invoke("verify", "dataset").exit_code == 0
+    assert Dataset("dataset").manifest.rules_version == version and invoke("verify", "dataset").exit_code == 0
 
 
 @pytest.mark.parametrize("is_own", [True, False])
-def test_a_damaged_index_is_recovered_only_with_its_own_ledger(is_own):
+def test_a_damaged_index_is_recovered_only_with_its_own_ledger(is_own, version):
     if not is_own:
         with closing(sqlite3.connect("dataset.ledger/ledger.sqlite")) as ledger, ledger:
             ledger.execute("UPDATE sequences SET id = hex(randomblob(8))")
+            if version > 1:
+                ledger.execute("UPDATE marks SET mark = hex(randomblob(8))")
     shards = list(Path("dataset/shards").iterdir())
     Path("dataset/index.parquet").write_bytes(b"damaged")
     assert invoke("verify", "dataset", "--repair").exit_code == (0 if is_own else 1)

@@ -49,9 +49,8 @@ def local_ray(cpus: int, gpus: int) -> Iterator[None]:
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read from the variable on import
         for service in _UNWANTED_SERVICES:
             stack.enter_context(_replaced(Node, service, lambda *_, **__: None))
-        starter = partial(_start_without_agents, services.start_ray_process)
-        stack.enter_context(_replaced(services, "start_ray_process", starter))
-        stack.enter_context(_replaced(utils, "get_dashboard_dependency_error", lambda: None))  # it imports a web server
+        stack.enter_context(_replaced(services, "start_ray_process", partial(_no_agents, services.start_ray_process)))
+        stack.enter_context(_replaced(utils, "get_dashboard_dependency_error", ImportError))  # it loads a web server
         parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH or os.name == "nt" else "/tmp"
         folder = stack.enter_context(scratch_folder(Path(parent), "gaitlu-ray-"))
         stack.callback(ray.shutdown, wait_for_processes=True)
@@ -86,9 +85,9 @@ def init_ray(address: str, **options: Any) -> None:
         )
 
 
-def _start_without_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
+def _no_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
     """The agents of metrics and runtime environments take a second to start. The raylet needs stand-ins for them."""
-    if kind == "raylet":
+    if kind == "raylet" and os.name != "nt":
         stand_in = subprocess.list2cmdline([sys.executable, "-I", "-S", "-c", "input()"])  # ends with the raylet's pipe
         command = [*command, *(f"--{agent}_agent_command={stand_in}" for agent in ("dashboard", "runtime_env"))]
         command += [f"--{port}=-1" for port in _AGENT_PORTS]

@@ -68,10 +68,8 @@ class Pool:
         # The first workers load their models while the first videos are fetched. Later ones start for real work.
         while len(self.workers) < min(self.limit, spans + (0 if self._has_shrunk else coming)):
             actor, threads = self._kind.remote(), self._machines.threads(min(self.limit, spans + coming))
-            status = actor.status.remote()
-            self.workers.append(
-                WorkerHandle(actor, actor.load.remote(*self._setup, threads, self._version), status, now)
-            )
+            status, load = actor.status.remote(), actor.load.remote(*self._setup, threads, self._version)
+            self.workers.append(WorkerHandle(actor, load, status, now))
         spare = [worker for worker in self.workers if not worker.request and now - worker.idle_since > _IDLE_S]
         for worker in sorted(spare, key=lambda worker: worker.loaded)[: max(0, len(self.workers) - max(spans, 1))]:
             self._remove(worker)

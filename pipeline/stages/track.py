@@ -147,7 +147,8 @@ def _continue_tracks(
         scores = likeness * candidates
         for place, row in enumerate(lap.lapjv(-scores, extend_cost=True)[1].tolist()):
             if row >= 0 and scores[place, row] > 0:
-                tracks[place].update(boxes[row], colours[row], frame.time_s, np.delete(inside[:, row], place).any())
+                crowded = bool(np.delete(inside[:, row], place).any())
+                tracks[place].update(boxes[row], colours[row], frame.time_s, crowded)
                 owners[row], likeness[place] = tracks[place], 0
     return owners
 

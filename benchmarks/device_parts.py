@@ -1,9 +1,9 @@
 """The parts of the GPU check. device.py runs each as `python device_parts.py PART FOLDER`, on the unpacked pack."""
 
+import importlib
 import json
 import multiprocessing
 import pickle
-import re
 import subprocess
 import sys
 import time
@@ -87,16 +87,27 @@ def agreement(folder: Path) -> Rows:
 
 
 def yardstick(folder: Path) -> Rows:
-    videos = [looped_clip(folder, frames) for frames in (WARM_UP_FRAMES, TIMED_FRAMES // 2)]
-    output = subprocess.check_output(
-        [sys.executable, folder / "tools/baseline_build.py", folder / "y", *videos], text=True
-    )
-    frames, seconds = re.findall(r": (\d+) frames, .* ([\d.]+) s$", output, re.MULTILINE)[-1]
-    rate = int(frames) / float(seconds)
+    """A stock onnxruntime segments on the CPU, which would flatter us. So ratios take its segmenter to cost nothing."""
+    sys.path.insert(0, str(folder / "tools"))
+    script = importlib.import_module("baseline_build")
+    run, segmenting_s = script.onnxruntime.InferenceSession.run, list[float]()
+
+    def timed_run(*arguments: Any) -> Any:
+        started_s = time.perf_counter()
+        outputs = run(*arguments)
+        segmenting_s.append(time.perf_counter() - started_s)
+        return outputs
+
+    script.onnxruntime.InferenceSession.run = timed_run
+    for frames in (WARM_UP_FRAMES, TIMED_FRAMES // 2):
+        sys.argv[1:] = str(folder / "y"), str(looped_clip(folder, frames))
+        segmenting_s.clear()
+        started_s = time.perf_counter()
+        script.main()
+        seconds = time.perf_counter() - started_s
+    rate = frames / (seconds - sum(segmenting_s))
     (folder / "yardstick.txt").write_text(str(rate))
-    unfair = ON_GPU and "segmenting with CUDA" not in output
-    caveat = "; it segmented on the CPU for want of onnxruntime-gpu, which flatters the ratios" if unfair else ""
-    yield "Building: the yardstick", f"{rate:.1f} frames/s{caveat}"
+    yield "Building: the yardstick", f"{frames / seconds:.1f} frames/s, and {rate:.1f} if its segmenter took no time"
 
 
 def _work(folder: Path, videos: list[Path], nvdec: bool, together: Any) -> tuple[int, float, int]:
@@ -107,7 +118,7 @@ def _work(folder: Path, videos: list[Path], nvdec: bool, together: Any) -> tuple
     finally:
         together.wait()  # after a failure too, so that the others do not wait for ever
     started_s = time.perf_counter()
-    frames = process_span(videos[1], Span(), models, SETTINGS, lambda walk: None).frames
+    frames = sum(process_span(videos[1], Span(), models, SETTINGS, lambda walk: None).funnel["frames"].values())
     return frames, time.perf_counter() - started_s, torch.cuda.max_memory_reserved() if ON_GPU else 0
 
 

@@ -1,4 +1,4 @@
-"""Post-training quantisation of convolutions, for processors without bf16."""
+"""Post-training quantisation of convolutions."""
 
 import platform
 from collections.abc import Callable, Sequence
@@ -18,9 +18,8 @@ _MIN_POINTWISE_WEIGHTS = 9000
 
 
 def int8_is_faster() -> bool:
-    """Against bf16 it gains under a tenth, and on other architectures it has not been measured."""
-    precision = openvino_core().get_property("CPU", "INFERENCE_PRECISION_HINT")
-    return platform.machine().lower() in ("x86_64", "amd64") and precision.get_type_name() == "f32"
+    """On x86 it is, with or without bf16. On other architectures it has not been measured."""
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def calibration_pictures(photographs: Sequence[np.ndarray], size_px: int) -> list[np.ndarray]:

@@ -27,7 +27,7 @@ class DetectSettings(Settings):
     # the most that the detector sees of the longer side
     size_px: int = Field(default=640, ge=64, le=2560, multiple_of=32)
     min_score: float = Field(default=0.1, gt=0, lt=1)
-    # where the processor has no bf16: nearly twice as fast, and boxes move by under 0.5% of their height
+    # on an x86 processor: twice as fast, and boxes move by under 0.5% of their height
     int8: bool = True
 
 

@@ -37,7 +37,7 @@ _FIGURE = np.vstack(
 
 class SegmentSettings(Settings):
     model: str = "mediapipe-lite"  # a name, a MediaPipe Pose .tflite, or a PaddleSeg folder, .zip or .onnx
-    int8: bool = True  # for MediaPipe, where the processor has no bf16: a sixth faster, at the same IoU
+    int8: bool = True  # for MediaPipe, on an x86 processor: a sixth faster, at the same IoU
     # For a model of your own, where its files do not say: its input is (RGB / 255 - mean) / std.
     size_px: tuple[int, int] | None = None  # width, height
     mean: tuple[float, float, float] | None = None

@@ -118,7 +118,6 @@ def test_boxes_are_those_of_ultralytics(tmp_path, monkeypatch, name, runtime):
 
 @pytest.mark.parametrize(("name", "int8"), [("lite", False), ("lite", True), ("full", True)])
 def test_rewired_mediapipe_agrees_with_the_published_graph(name, int8):
-    """int8 runs here even on a processor with bf16, where a build would not choose it."""
     picture, path = campus_picture(), MODELS / f"pose_landmark_{name}.tflite"
     spec, graph = read_segmenter(path, SegmentSettings(), int8)
     assert (b"FakeQuantize" in graph.xml) == int8

@@ -32,7 +32,10 @@ def make_dataset(folder: str, sequences: int) -> str:
     for first in range(0, sequences, SEQUENCES_PER_SHARD):
         writer = ShardWriter(store)
         for _ in range(min(SEQUENCES_PER_SHARD, sequences - first)):
-            writer.add(replace(sample, info=SequenceInfo(fps=30, height_px=200, quality=0.9, clip_views=[2, 3, 3])))
+            info = SequenceInfo(fps=30, height_px=200, quality=0.9, clip_views=[2, 3, 3])
+            pixels = sample.pixels.copy()
+            pixels[0, 0] = list(bytes.fromhex(info.id))  # an opt-out holds for all equal silhouettes
+            writer.add(replace(sample, info=info, pixels=pixels))
         tables.append(index_table(writer.finish()))
     write_index(store, pa.concat_tables(tables))
     Manifest(kind="imported", flow_source="mask").write(store)
@@ -59,6 +62,7 @@ def main(sizes: tuple[int, ...]) -> None:
         # Made in another process, since a child's peak memory starts from its parent's.
         with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as pool:
             dataset = f"{folder}/dataset"
+            os.environ["GAITLU_OPTOUTS"] = f"{folder}/optouts.json"  # not the user's own list
             first = pool.submit(make_dataset, dataset, size).result()
             for command in (["verify"], ["forget", "--sequence", first], ["seal", "--yes"]):
                 print(f"{size:9}  {measure(*command, dataset)}", flush=True)

@@ -227,6 +227,7 @@ def main() -> None:
         return
     for scale in arguments.scales:
         with tempfile.TemporaryDirectory() as folder:
+            os.environ["GAITLU_OPTOUTS"] = f"{folder}/optouts.json"  # `forget` must not write to the user's own list
             for name in arguments.jobs or JOBS:
                 JOBS[name](Path(folder), scale)
 

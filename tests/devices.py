@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -17,6 +18,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def fake_cuda():
     """Inside this, "cuda" tensors have shapes and types but no values. Mixing devices raises, as does reading one."""
+    if not torch.backends.cuda.is_built():
+        pytest.skip("fake CUDA tensors need a CUDA build of torch")
     return FakeTensorMode(allow_non_fake_inputs=True)
 
 

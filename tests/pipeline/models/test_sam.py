@@ -32,7 +32,9 @@ def narrow_sam():
 
 
 @needs_shared
-def test_both_runtimes_cut_out_the_labelled_walker_and_keep_the_skeleton_on_her():
+def test_both_runtimes_cut_out_the_labelled_walker_and_keep_the_skeleton_on_her(monkeypatch):
+    # A mirror's users may set this to years, which overflows in the HTTP client.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 300)
     try:
         find_segmenter("sam2.1-tiny", None)
     except GaitluError as error:

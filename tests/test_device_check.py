@@ -1,8 +1,12 @@
-"""The GPU check goes on past a part that fails or hangs. Its real parts need the pack, and are not run here."""
+"""The GPU check goes on past a part that fails or hangs, and its timed worker builds."""
 
 import importlib.util
+import pickle
+import threading
 
-from support import ROOT
+from footage import MODELS, encode, smooth_image
+from gaitlu.pipeline.models.bundle import prepare_models
+from support import ROOT, needs_shared
 
 PARTS = """
 import json, sys, time
@@ -32,3 +36,19 @@ def test_the_table_has_every_row_and_the_cause_of_each_failure(tmp_path):
         r"| works | 1 \| 2 |",
     ]
     assert device.check(["works"], tmp_path, tmp_path / "out")
+
+
+@needs_shared
+def test_the_timed_worker_reads_every_frame_of_the_looped_clip(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    parts = importlib.import_module("device_parts")
+    (tmp_path / "models").symlink_to(MODELS)
+    (tmp_path / "segmenter.pickle").write_bytes(pickle.dumps(prepare_models(parts.SETTINGS, MODELS, "cuda").segmenter))
+
+    def without_b_frames(stream):
+        stream.codec_context.max_b_frames = 0
+
+    encode(tmp_path / "clip.mp4", [smooth_image(seed) for seed in range(3)], prepare=without_b_frames)
+    videos = [parts.looped_clip(tmp_path, frames) for frames in (2, 7)]
+    frames, seconds, _ = parts._work(tmp_path, videos, False, threading.Barrier(1))
+    assert frames == 7 and seconds > 0

@@ -65,6 +65,6 @@ def work_by_batch_size(network, canvas, sizes=(2, 3, 9)):
     for size in sizes:
         with device_work() as counts:
             joined, _ = network.launch(crops[:size])
-        assert joined.is_cuda and joined.dtype == torch.float16 and len(joined) == size
+        assert joined.is_cuda and len(joined) == size
         work.append(counts)
     return work

@@ -55,15 +55,11 @@ def load_detector(checkpoint: bytes, device: str) -> Detector:
         except Exception as error:  # a damaged checkpoint can raise anything
             raise GaitluError(f"Cannot use the detector: {error}") from None
     network: Any = on_device(model.model.float().fuse(verbose=False).to(memory_format=torch.channels_last), device)
-    head = network.model[-1]
     if spec.layout != "relative":
+        head = network.model[-1]
         head.stride = head.stride.tolist()  # it reads them one by one, which on the device would be a wait each
 
     def forward(images: Tensor) -> list[Tensor]:
-        if getattr(head, "shape", None) and spec.layout != "relative":
-            # The head remakes its anchors whenever its input's shape changes, and waits for the device to do so.
-            # They do not depend on the size of the batch, so hide a change in that.
-            head.shape = (len(images), *head.shape[1:])
         output = network(images / 255)
         while not isinstance(output, Tensor):  # boxes come first, before masks and raw features
             output = output[0]

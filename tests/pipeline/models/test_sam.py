@@ -83,7 +83,7 @@ def test_a_batch_of_any_size_takes_the_same_launches_and_never_waits():
 
 
 def test_with_a_models_folder_nothing_is_downloaded(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("a download"))
     folder = tmp_path / "sam2.1-hiera-tiny"
     with pytest.raises(GaitluError, match=f"model.safetensors from https://huggingface.co/facebook/.* in {folder}"):

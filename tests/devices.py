@@ -58,13 +58,13 @@ def device_work():
         yield counts
 
 
-def work_by_batch_size(network, canvas, sizes=(2, 3, 9)):
+def work_by_batch_size(network, canvas, dtype=torch.float16, sizes=(2, 3, 9)):
     """What a `TorchNetwork` gives a fake GPU for batches of these sizes, each crop from a picture of its own."""
     crops = [Crop.fitted(picture_of(smooth_image(n)), np.array([n, 0, 40, 60.0]), canvas) for n in range(max(sizes))]
     work = []
     for size in sizes:
         with device_work() as counts:
             joined, _ = network.launch(crops[:size])
-        assert joined.is_cuda and len(joined) == size
+        assert joined.is_cuda and joined.dtype == dtype and len(joined) == size
         work.append(counts)
     return work

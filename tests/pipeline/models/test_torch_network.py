@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 import ray
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -55,8 +56,9 @@ def test_a_batch_of_any_size_takes_the_same_launches_and_never_waits(changes, cr
     torch_network.load_detector(bundle.detector, "cuda")
     with mode:
         bundle.segmenter.load("cuda")
-        for network, canvas in zip(networks, [(640, 384), crop_size], strict=True):
-            _, few, many = work_by_batch_size(network, canvas)  # a detector's first batch also makes its anchors
+        cases = [((640, 384), torch.float32), (crop_size, torch.float16)]  # Ultralytics decodes its boxes in fp32
+        for network, (canvas, dtype) in zip(networks, cases, strict=True):
+            _, few, many = work_by_batch_size(network, canvas, dtype)  # a detector's first batch also makes its anchors
             assert few == many and many["uploads"] == 3 and many["waits"] == 0 < many["launches"]
 
 

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from devices import fake_cuda
 from gaitlu.pipeline import hardware
 from gaitlu.pipeline.errors import GaitluError
 from gaitlu.training.data.pictures import unpack_clips
@@ -37,12 +37,11 @@ def prepared(name, changes, tiny, dataset, world=None):
     return recipe, recipe.prepare([dataset], world or World())
 
 
-@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="fake CUDA tensors need a CUDA build of torch")
 @pytest.mark.parametrize(("name", "changes"), RECIPES)
 def test_forward_paths_run_on_fake_cuda_tensors_and_never_read_one(name, changes, tiny, dataset, monkeypatch):
     """A fake tensor checks devices and dtypes. It has no values, so an operator that waits for one raises."""
     _, job = prepared(name, changes, tiny, dataset)
-    task, batch, mode = job.task, job.batches(0), FakeTensorMode(allow_non_fake_inputs=True)
+    task, batch, mode = job.task, job.batches(0), fake_cuda()
 
     def on_gpu(values):
         with mode:
